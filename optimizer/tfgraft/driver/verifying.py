@@ -16,6 +16,7 @@ from tfgraft.model.staging import Staging
 from tfgraft.plugins.references import with_references
 from tfgraft.plugins.registry import Plugin
 from tfgraft.plugins.schedule import Pass, Schedule
+from tfgraft.runtime.memory import release_memory
 from tfgraft.transforms.flattening import without_objects
 from tfgraft.transforms.freezing.graph_def import UnfrozenError
 from tfgraft.verification import Measure, Status, Verification, Verifier, blame, verify
@@ -92,7 +93,10 @@ class Referee:
     def _compare(self, attempt: Attempt) -> Verification:
         self._progress("Verifying")
         # The attempt's graphs are cycles that hold weights. A full collection is slow, though.
-        gc.collect(2 if self._original.size > _LARGE_MODEL_BYTES else 1)
+        if self._original.size > _LARGE_MODEL_BYTES:
+            release_memory()
+        else:
+            gc.collect(1)
         model, stood_in = attempt.with_references
         found = self._verifier(attempt.lossy).check(model, attempt.libraries)
         if names := sorted(stood_in | self._stood_in):

@@ -6,7 +6,6 @@ They change the process's folder, memory limit and TensorFlow settings, and hold
 from __future__ import annotations
 
 import functools
-import gc
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,7 +23,7 @@ from tensorflow.python.saved_model import loader_impl, nested_structure_coder
 
 from tfgraft.execution.sessions import as_array, session_config
 from tfgraft.model.signature_defs import SPARSE_PARTS
-from tfgraft.runtime.worker import limit_memory
+from tfgraft.runtime.memory import limit_memory, release_memory
 from tfgraft_api import Code, StatusError
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
@@ -221,7 +220,7 @@ def unload(source: ModelFolder | None = None) -> None:
         for folder in folders:
             del _models[folder]
         os.chdir(os.sep)
-        gc.collect()
+        release_memory()
 
 
 def run(source: ModelFolder, request: Request, max_bytes: int) -> Arrays:

@@ -12,8 +12,9 @@ import tensorflow as tf
 from tfgraft.model.folder import model_files
 from tfgraft.model.foreign import KERAS_FOLDER_FILES, is_hdf5
 from tfgraft.model.model import Export
+from tfgraft.runtime.memory import limit_memory
 from tfgraft.runtime.scratch import Scratch
-from tfgraft.runtime.worker import Worker, WorkerLost, limit_memory
+from tfgraft.runtime.worker import Worker, WorkerLost
 from tfgraft_api import Code, StatusError
 
 _SECONDS = 600.0

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import gc
 import os
+import pickle
+import selectors
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,7 +16,6 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 
@@ -72,9 +74,38 @@ class Worker:
         return self._child is not None and self._child.process.poll() is None
 
 
+class _Channel:
+    """Unlike a `multiprocessing` pipe, it streams arrays, and makes no copy of them on the way."""
+
+    def __init__(self, end: socket.socket) -> None:
+        self._socket = end
+        self._socket.setblocking(True)
+        self._stream = end.makefile("rwb")
+
+    def send(self, message: object) -> None:
+        pickle.dump(message, self._stream, protocol=5)
+        self._stream.flush()
+
+    def poll(self, timeout: float) -> bool:
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._socket, selectors.EVENT_READ)
+            return bool(selector.select(timeout))
+
+    def receive(self) -> Any:
+        try:
+            return pickle.load(self._stream)
+        except pickle.UnpicklingError as error:  # The other side ended within a message.
+            raise EOFError from error
+
+    def close(self) -> None:
+        with self._socket, suppress(ConnectionError):
+            self._stream.close()
+
+
 class _Child:
     def __init__(self) -> None:
-        self._channel, theirs = Pipe()
+        ours, theirs = socket.socketpair()
+        self._channel = _Channel(ours)
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._ready = False
         search_path = [str(Path(entry).absolute()) for entry in sys.path]
@@ -104,14 +135,14 @@ class _Child:
     def _receive(self, timeout: float) -> Any:
         if not self._channel.poll(timeout):
             raise WorkerLost(f"did not finish in {timeout:.3g} s", self._log_tail(), timed_out=True)
-        return self._channel.recv()
+        return self._channel.receive()
 
     def _log_tail(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
         return self._log.read().decode(errors="replace").strip()
 
 
-def _stop(parent: int, process: subprocess.Popen[bytes], *files: Connection | IO[bytes]) -> None:
+def _stop(parent: int, process: subprocess.Popen[bytes], *files: _Channel | IO[bytes]) -> None:
     if os.getpid() == parent:
         with process:
             process.kill()
@@ -152,19 +183,6 @@ def warm_up() -> None:
             worker.start()
 
 
-def limit_memory(extra_bytes: int) -> None:
-    """In the child: make allocations fail once they exceed what is in use now by this much."""
-    if sys.platform == "linux":
-        import resource
-
-        data_pages = int(Path("/proc/self/statm").read_text().split()[5])
-        limit = data_pages * resource.getpagesize() + extra_bytes
-        ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
-        if ceiling != resource.RLIM_INFINITY:
-            limit = min(limit, ceiling)
-        resource.setrlimit(resource.RLIMIT_DATA, (limit, ceiling))
-
-
 def serve() -> None:
     """The child's main function."""
     import resource  # Windows lacks it, and `--help` imports this module.
@@ -179,11 +197,11 @@ def serve() -> None:
 
     gc.freeze()
     gc.enable()
-    channel = Connection(int(sys.argv[1]))
+    channel = _Channel(socket.socket(fileno=int(sys.argv[1])))
     channel.send(True)
     with suppress(EOFError):
         while True:
-            channel.send(_answer(*channel.recv()))
+            channel.send(_answer(*channel.receive()))
 
 
 def _answer(function: Callable[..., object], args: tuple[Any, ...]) -> tuple[object, object]:
