@@ -21,17 +21,21 @@ def of_command(model: Path, out: Path, source: Path | None = None) -> tuple[floa
     `source` is a checkout to run in place of the installed tfgraft.
     """
     path = {"PYTHONPATH": os.pathsep.join(str(source / p) for p in _PACKAGES)} if source else {}
+    # With oneDNN, the result of 0.1.0 is wrong for a BERT, and it spends its time on finding why.
+    environment = os.environ | path | {"TF_ENABLE_ONEDNN_OPTS": "0"}
     command = [sys.executable, "-m", "tfgraft", "optimize", model, out, "--json"]
     seconds: dict[int, float] = {}
     peak = 0
     with tempfile.TemporaryFile() as report:
-        run = psutil.Popen(command, env=os.environ | path, stdout=report, stderr=subprocess.DEVNULL)
+        run = psutil.Popen(command, env=environment, stdout=report, stderr=subprocess.DEVNULL)
         while run.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 processes = [run, *run.children(recursive=True)]
                 seconds |= {each.pid: sum(each.cpu_times()[:2]) for each in processes}
                 peak = max(peak, sum(each.memory_info().rss for each in processes))
             time.sleep(_INTERVAL)
+        if run.returncode:
+            raise RuntimeError(f"tfgraft from {source or 'this checkout'} fails on {model}")
         report.seek(0)
         if (status := json.load(report)["verification"]["status"]) != "verified":
             raise RuntimeError(f"{model} is {status}")

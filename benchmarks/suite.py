@@ -16,6 +16,7 @@ OURS, TUNED, GRAPPLER = "tfgraft", "--tune --xla", "Grappler"
 PEERS = {GRAPPLER: tools.frozen_grappler, "OFI": tools.frozen_for_inference, "TFLite": tools.tflite}
 _MEMORY_ALLOWANCE = 200_000_000
 _STARTS = 3
+_COST_SECONDS = 200
 
 Row = dict[str, float | None]
 """Apart from milliseconds and seconds, every figure is a ratio within this run."""
@@ -68,10 +69,17 @@ def measure_peers(name: str, folder: Folder) -> Row:
 
 def measure_cost(name: str, folder: Folder) -> Row:
     """The command with default settings, verification included, against that of 0.1.0."""
-    original = folder.model(name)
-    seconds, peak = cost.of_command(original, folder.result(name, OURS))
-    old_seconds, _ = cost.of_command(original, folder.result(name, "0.1.0"), folder.first_release())
-    return {"CPU seconds": seconds, "over 0.1.0's": seconds / old_seconds, "peak GB": peak / 1e9}
+    original, first_release = folder.model(name), folder.first_release()
+    ours, old, deadline = [], [], time.monotonic() + _COST_SECONDS
+    while not ours or time.monotonic() < deadline:
+        ours.append(cost.of_command(original, folder.result(name, OURS)))
+        old.append(cost.of_command(original, folder.result(name, "0.1.0"), first_release))
+    return {
+        "CPU seconds": min(ours)[0],
+        "0.1.0's": min(old)[0],  # The least disturbed run of each.
+        "ratio": min(ours)[0] / min(old)[0],
+        "peak GB": max(peak for _, peak in ours) / 1e9,
+    }
 
 
 def measure_large_graph(name: str, folder: Folder) -> Row:

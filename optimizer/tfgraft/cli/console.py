@@ -9,7 +9,6 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -20,6 +19,7 @@ from tfgraft.cli import interrupts
 from tfgraft.cli.meter import meter
 from tfgraft.report.text import plain
 from tfgraft.runtime.platforms import NOT_ON_WINDOWS, PlatformWarning, is_windows
+from tfgraft.runtime.starting import import_tensorflow
 
 _STDOUT, _STDERR = 1, 2
 
@@ -122,11 +122,6 @@ def _import_tensorflow_quietly() -> None:
     if "tensorflow" in sys.modules:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    gc.disable()  # The import makes a million objects and no garbage.
-    try:
-        # Some start-up lines ignore that setting, and are written straight to the descriptor.
-        with Path(os.devnull).open("w") as nowhere, _redirected(_STDERR, nowhere.fileno()):
-            import_module("tensorflow").get_logger().setLevel("ERROR")
-    finally:
-        gc.freeze()
-        gc.enable()
+    # Some start-up lines ignore that setting, and are written straight to the descriptor.
+    with Path(os.devnull).open("w") as nowhere, _redirected(_STDERR, nowhere.fileno()):
+        import_tensorflow().get_logger().setLevel("ERROR")

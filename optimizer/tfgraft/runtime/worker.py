@@ -20,11 +20,14 @@ from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 
 from tfgraft.runtime.platforms import is_windows
+from tfgraft.runtime.starting import import_tensorflow
 
 T = TypeVar("T")
 
 _START_SECONDS = 600.0
 _LOG_TAIL_BYTES = 2000
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
+"""Loading a model makes many that live until it is unloaded, which collects them."""
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as w; w.serve()"
 
 
@@ -192,11 +195,8 @@ def serve() -> None:
     # Otherwise the first session sizes one pool of threads for all that follow.
     os.environ["TF_OVERRIDE_GLOBAL_THREADPOOL"] = "1"
     os.environ["KERAS_BACKEND"] = "tensorflow"  # Whichever the user trains with.
-    gc.disable()  # The import makes a million objects and no garbage.
-    import tensorflow  # noqa: F401
-
-    gc.freeze()
-    gc.enable()
+    import_tensorflow()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     channel = _Channel(socket.socket(fileno=int(sys.argv[1])))
     channel.send(True)
     with suppress(EOFError):
