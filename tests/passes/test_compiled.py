@@ -10,7 +10,6 @@ from tfgraft.testing import assert_declines, assert_rewrites
 from tfgraft_passes import constant_folding
 
 DIFFERENT = {
-    "seeded": "StatelessRandomNormal([2], [1, 2], dtype=float32{})",
     "saturated": "Cast([1e20, nan], DstT=int32{})",
     "shifted": "LeftShift([1, 1], [1, 40]{})",
     "approximated": "Tanh([0.5, 1.5]{})",
@@ -34,6 +33,11 @@ def test_kernel_that_may_differ_is_left_to_xla(node, mark):
         assert_declines(constant_folding.optimize, text, "XLA compiles it")
 
 
+def test_seeded_op_that_is_marked_by_itself_is_left_to_xla():
+    text = "y = StatelessRandomNormal([2], [1, 2], dtype=float32, _XlaCompile=True)"
+    assert_declines(constant_folding.optimize, text, "XLA compiles it")
+
+
 def test_plain_arithmetic_still_folds():
     bodies = ("Mul(Cast(Reshape([1, 2], [2, 1]), DstT=float32), 0.5)", "[[0.5], [1.0]]")
     assert_rewrites(constant_folding.optimize, *(called(b, "_XlaMustCompile=True") for b in bodies))
@@ -47,3 +51,25 @@ def test_compiled_function_draws_the_same_numbers():
     after = tfgraft.optimize(before, verify=False).graph_def
     want, got = (run_graph(each, {"x:0": np.zeros(3)}, ["y:0"]) for each in (before, after))
     np.testing.assert_array_equal(got, want)
+
+
+def test_a_constant_loop_beside_a_seeded_op_keeps_the_numbers():
+    """The loop keeps TensorFlow from folding the random op on the CPU, until it loses its list."""
+
+    @tf.function(jit_compile=True, autograph=False)
+    def noisy():
+        def step(i, y, steps):
+            return i + 1, y * 2, steps.write(i, y)
+
+        start = (0, tf.ones(3), tf.TensorArray(tf.float32, 2, element_shape=[3]))
+        _, y, _ = tf.while_loop(lambda i, *_: i < 2, step, start)
+        return y + tf.raw_ops.StatelessRandomNormal(shape=[3], seed=[1, 0])
+
+    with tf.Graph().as_default() as graph:
+        tf.identity(noisy(), "y")
+    before = graph.as_graph_def()
+    after = tfgraft.optimize(before, outputs=["y"], verify=False).graph_def
+    want, got = (run_graph(each, {}, ["y:0"]) for each in (before, after))
+    np.testing.assert_array_equal(got, want)
+    assert len(after.library.function) == len(before.library.function)
+    assert "TensorListReserve" in {n.op for f in after.library.function for n in f.node_def}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +25,8 @@ Times: TypeAlias = list[list[float]]
 """For each workload, its seconds in every round."""
 
 MAX_THREADS = 1024
+_MOST_OVERHEAD = 0.75
+"""As a share of the shortest call. What is left must stand out from the noise."""
 
 
 class RunError(StatusError):
@@ -145,7 +148,12 @@ def open_runner(
 def time_in_turn(
     workloads: Sequence[Workload], budget: Budget, *, threads: int = 1, clutter_bytes: int = 0
 ) -> Times:
-    """The latencies alone. Raises `RunError`."""
-    with open_runner(workloads, threads) as runner:
+    """The latencies alone, less that of an empty call. Raises `RunError`.
+
+    With cold caches, an empty call takes longer than many a layer, and would hide what one gains.
+    """
+    with open_runner([*workloads, Workload.empty()], threads) as runner:
         runner.start_ups()
-        return runner.latencies(budget, clutter_bytes=clutter_bytes)
+        *times, empty = runner.latencies(budget, clutter_bytes=clutter_bytes)
+    overhead = min(statistics.median(empty), _MOST_OVERHEAD * min(map(min, times)))
+    return [[seconds - overhead for seconds in each] for each in times]

@@ -15,7 +15,7 @@ from tfgraft.execution.graph_index import attr_of
 from tfgraft.execution.loaders import Arrays, Loader, Request
 from tfgraft.execution.sandbox import LoadSpec
 from tfgraft.model.model import Format, StoredModel
-from tfgraft_api import Array, ops
+from tfgraft_api import Array, Graph, ops
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,14 @@ class Workload:
         spec = LoadSpec(model, meta_graph, (), sum(array.nbytes for array in feeds.values()))
         shapes = {name: list(array.shape) for name, array in feeds.items()}
         return cls(spec, Request(feeds, fetches), inputs=shapes)
+
+    @classmethod
+    def empty(cls) -> Workload:
+        """A call that computes nothing."""
+        graph = Graph()
+        feed = graph.add("Placeholder", attrs={"dtype": "float32", "shape": []})
+        result = graph.add("Identity", [feed.output])
+        return cls.of_graph(graph.to_graph_def(), [f"{result.name}:0"])
 
 
 def _made_up(placeholder: NodeDef) -> Array:

@@ -13,7 +13,7 @@ from tfgraft.plugins import failures
 from tfgraft.plugins.contract import BreachError, Contract, malformed
 from tfgraft.plugins.registry import Plugin
 from tfgraft.runtime.item import Chooser, HostItem
-from tfgraft_api import Code, Decline, Graph, Settings, StatusError, TooNewError
+from tfgraft_api import Code, Decline, Graph, Settings, StatusError, TooNewError, analysis
 from tfgraft_api.accuracy import Promise, objection
 from tfgraft_api.rules.guards import Guards
 
@@ -56,11 +56,12 @@ class Pipeline:
                 if plugin.params.accuracy is not None:
                     self._check_accuracy(plugin.params.accuracy)
                 with _state(plugin) as state:
-                    older = set(library)
+                    older, untouchable = set(library), analysis.compiled_with_random_ops(library)
                     self._optimize(plugin, state, self.graph)
                     for function in library:
                         is_own_region = function.is_outlined and function not in older
-                        if library.get(function.name) is function and not is_own_region:
+                        is_open = not is_own_region and function.name not in untouchable
+                        if library.get(function.name) is function and is_open:
                             self._optimize(plugin, state, function.body)
                 if journal.unstated_edits != unstated:
                     self._check_accuracy(None)

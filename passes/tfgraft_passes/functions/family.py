@@ -52,7 +52,7 @@ def editable_families(library: Library) -> list[Family]:
     for name, nodes in library.callers().items():
         links.add_edges_from((call, name) for call in nodes)
     position = {member: index for index, member in enumerate(links)}
-    pinned, families = library.pinned, []
+    pinned, families = library.pinned | analysis.compiled_with_random_ops(library), []
     for component in nx.connected_components(links):
         members = sorted(component, key=position.__getitem__)
         names = [member for member in members if isinstance(member, str)]

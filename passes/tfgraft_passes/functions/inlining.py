@@ -45,8 +45,9 @@ class _Inliner:
     def run(self) -> None:
         """Callers go first, so that a node deep in a chain of calls is copied only once."""
         self._inline_into(self._library.main)
+        untouchable = analysis.compiled_with_random_ops(self._library)
         for function in self._order:
-            if function.name in self._library:
+            if function.name in self._library and function.name not in untouchable:
                 self._inline_into(function.body)
 
     def _inline_into(self, graph: Graph) -> None:

@@ -42,6 +42,7 @@ _BLOCK_WIDTHS = (384, 192)
 """No powers of two, whose rows compete for the same few lines of the CPU's cache."""
 _MOST_BLOCKS = 24
 _LARGE_WEIGHT_BYTES = 256 << 10
+_PANEL_WIDTH = 64
 _WINOGRAD_CHANNELS = range(32, 257)
 """With fewer, the transforms cost more than they save. With more, the larger weights do."""
 _FEW_CHANNELS = 4
@@ -76,6 +77,8 @@ def respell_large_layer(product: Value, biased: Value, activated: Value) -> Repl
     products = {"weights in the graph": layer.product_with(layer.x, embedded(layer.weights.array))}
     if swapped := _swapped(layer):
         products["swapped"] = swapped
+    if panels := _in_panels(layer):
+        products["panels"] = panels
     return alternatives({k: _completed(each, layer, activated) for k, each in products.items()})
 
 
@@ -174,6 +177,16 @@ def _swapped(layer: Layer) -> Expr | None:
     x = op.EnsureShape(layer.x, shape=[None, None, None, layer.input_channels])
     shape = op.ConcatV2([op.Slice(op.Shape(x), [0], [3]), [layer.channels]], 0)
     return op.Reshape(product_of(op.Reshape(x, [-1, layer.input_channels])), shape)
+
+
+def _in_panels(layer: Layer) -> Expr | None:
+    """The weights as narrow matrices, one after another, which oneDNN reads without packing."""
+    weights, columns = layer.weights.array, layer.channels
+    if layer.product.op != "MatMul" or transposes(layer.product)[0] or columns % _PANEL_WIDTH:
+        return None
+    panels = weights.reshape(len(weights), -1, _PANEL_WIDTH).swapaxes(0, 1)
+    rows = op.ExpandDims(op.EnsureShape(layer.x, shape=[None, None]), 0)
+    return op.Reshape(op.Transpose(op.BatchMatMulV2(rows, panels), [1, 0, 2]), [-1, columns])
 
 
 def _completed(product: Expr, layer: Layer, activated: Value | None) -> Expr:

@@ -7,6 +7,7 @@ from tfgraft_passes.transformers.attention import Attention
 _GROUP_SIZES = (1, 4)
 _BLOCK_STARTS = (384, 768, 1152)
 _MOST_PARTS = 64
+_BLOCKS = "heads and blocks of queries"
 
 
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
@@ -14,7 +15,7 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
         return
     shapes, rewriter = SymbolicShapes(), Rewriter(item, ROUNDING)
     for attention in [Attention.around(softmax, shapes) for softmax in graph.find("Softmax")]:
-        if attention is None or not (options := _in_parts(attention, shapes)):
+        if attention is None or not (options := _in_parts(attention, shapes, item.settings.xla)):
             continue
         *inner, last = attention.nodes
         with rewriter.transaction(last) as edit:
@@ -24,7 +25,7 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
             edit.replace(last, options[label], absorbed=inner)
 
 
-def _in_parts(attention: Attention, shapes: SymbolicShapes) -> dict[str, Expr]:
+def _in_parts(attention: Attention, shapes: SymbolicShapes, may_compile: bool) -> dict[str, Expr]:
     heads = attention.head_count
     options = {
         f"heads {size} at a time": attention.in_parts(heads // size)
@@ -34,5 +35,6 @@ def _in_parts(attention: Attention, shapes: SymbolicShapes) -> dict[str, Expr]:
     length = shapes.usual(attention.scores[-2])
     starts = [start for start in _BLOCK_STARTS if not isinstance(length, int) or start < length]
     if options and attention.queries and starts and heads * (len(starts) + 1) <= _MOST_PARTS:
-        options["heads and blocks of queries"] = attention.in_parts(heads, starts)
-    return options
+        options[_BLOCKS] = attention.in_parts(heads, starts)
+    # XLA gains more from all heads at once, and would not get them.
+    return {k: v for k, v in options.items() if k == _BLOCKS} if may_compile else options

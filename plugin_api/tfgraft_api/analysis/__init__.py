@@ -3,6 +3,7 @@
 from tfgraft_api.analysis.branches import Branch, Branches
 from tfgraft_api.analysis.compilation import (
     compiled_functions,
+    compiled_with_random_ops,
     is_marked_for_a_compiler,
     must_stay_a_call,
 )
@@ -17,6 +18,7 @@ __all__ = [
     "Branches",
     "V1Loop",
     "compiled_functions",
+    "compiled_with_random_ops",
     "descendants",
     "entry_of",
     "free_of_effects",

@@ -1,5 +1,6 @@
 """What XLA compiles."""
 
+from tfgraft_api import ops
 from tfgraft_api.graph.function import Function
 from tfgraft_api.graph.library import Library
 from tfgraft_api.graph.node import Node
@@ -25,6 +26,22 @@ def compiled_functions(library: Library) -> set[str]:
         if any(marks) or any(call.op == "XlaLaunch" for call in calls):
             marked.append(name)
     return set(library.reachable(marked))
+
+
+def compiled_with_random_ops(library: Library) -> set[str]:
+    """The functions that XLA compiles together with a seeded random op. No edit of them is safe.
+
+    TensorFlow first tries to fold all their constant parts at once, on the CPU, whose kernels draw
+    other numbers. Whether that succeeds may turn on any node.
+    """
+    drawing = {each.name for each in library if any(map(_is_seeded, each.body.op_types))}
+    compiled = compiled_functions(library) if drawing else ()
+    units = (set(library.reachable([name])) for name in compiled)
+    return set().union(*(unit for unit in units if not drawing.isdisjoint(unit)))
+
+
+def _is_seeded(op: str) -> bool:
+    return op.startswith("Stateless") and op not in ops.CALLS
 
 
 def is_marked_for_a_compiler(node: Node) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import tfgraft
 from tests.host.model.builders import (
     MODELS,
     X,
@@ -246,13 +247,37 @@ def test_a_frozen_graph_keeps_signatures_that_only_look_alike(tmp_path):
     ]
 
 
-@pytest.mark.parametrize(("units", "feeds_the_bias"), [(384, "MatMul"), (512, "Identity")])
-def test_a_product_with_very_large_weights_is_kept_from_its_bias(tmp_path, units, feeds_the_bias):
-    model = keras.Sequential([keras.Input([512], name="x"), keras.layers.Dense(units)])
-    model.export(str(tmp_path / "in"), verbose=False)
-    convert(tmp_path / "in", tmp_path / "out")
+def dense_on_rows(x, w):
+    return tf.nn.bias_add(tf.matmul(x, w), tf.range(w.shape[1], dtype=tf.float32))
+
+
+def dense_on_sequences(x, w):
+    return tf.reshape(tf.matmul(x, w), [-1, 2, w.shape[1]]) + tf.range(w.shape[1], dtype=tf.float32)
+
+
+@pytest.mark.parametrize(
+    ("dense", "units", "feeds_the_bias"),
+    [
+        (dense_on_sequences, 1024, "MatMul"),
+        (dense_on_sequences, 8192, "Identity"),
+        (dense_on_rows, 8192, "MatMul"),
+    ],
+)
+def test_a_very_large_product_is_fused_only_if_it_was(tmp_path, dense, units, feeds_the_bias):
+    root = module(w=tf.Variable(weights(256, units)))
+    original = save_module(tmp_path / "in", root, lambda x: dense(x, root.w), ROWS)
+    x = weights(4, 256)
+    tfgraft.optimize(original, verify=False).save(tmp_path / "out")
     nodes = {node.name: node for node in all_nodes(tmp_path / "out")}
     biased = [node for node in nodes.values() if node.op == "BiasAdd"]
     assert {nodes[node.input[0].partition(":")[0]].op for node in biased} == {feeds_the_bias}
-    [actual] = call_v2(tmp_path / "out", x=(rows := weights(2, 512))).values()
-    np.testing.assert_allclose(actual, model(rows), atol=1e-5)
+    assert_same_answers(original, tmp_path / "out", x=x)
+
+
+def test_weights_that_the_runtime_packed_once_stay_constants(tmp_path):
+    original = save_with_a_variable(
+        tmp_path / "in", lambda x: dense_on_rows(x, tf.constant(weights(256, 256)))
+    )
+    convert(original, tmp_path / "out")
+    assert not checkpoint_keys(tmp_path / "out")
+    assert_same_answers(original, tmp_path / "out", x=BATCH)

@@ -83,6 +83,17 @@ EXAMPLES = [
         ),
         choose="swapped",
     ),
+    rewrites(
+        respell_large_layer,
+        graph("None, 256", "y = BiasAdd(MatMul(x, w256x320), b320)"),
+        graph(
+            "None, 256",
+            "r = ExpandDims(EnsureShape(x, shape=[None, None]), 0); "
+            "p = Transpose(BatchMatMulV2(r, float32[5, 256, 64]), [1, 0, 2]); "
+            "y = BiasAdd(Reshape(p, [-1, 320]), b320)",
+        ),
+        choose="panels",
+    ),
     declines(respell_large_layer, graph(ROWS, f"y = {WIDE}"), "small"),
     tiled(SAME, "[1, 2], [1, 4]", columns=2, size="7, 5"),
     tiled('strides=[1, 1, 1, 1], padding="VALID"', "[0, 3], [0, 1]", columns=1, size="5, 3"),

@@ -103,9 +103,10 @@ class Track:
         started = time.monotonic()
         try:
             workloads = [variant.workload for variant in variants.values()]
-            times = time_in_turn(
-                workloads, _ROUNDS, threads=self._threads, clutter_bytes=race.clutter_bytes
-            )
+            # A part without weights finds all that it needs in the caches, as in the model.
+            has_weights = variants[AS_IT_IS].constant_bytes > _FEW_BYTES
+            clutter = race.clutter_bytes if has_weights else 0
+            times = time_in_turn(workloads, _ROUNDS, threads=self._threads, clutter_bytes=clutter)
         except RunError as error:
             race.obstacle = "it, or an alternative, fails on made-up inputs"
             if error.failure.cause is Cause.LOST:

@@ -11,6 +11,7 @@ from tfgraft.driver.tuning.sizes import WorkloadSizes
 from tfgraft.execution.workload import Workload
 from tfgraft.runtime.item import HostItem
 from tfgraft.transforms.freezing.large_constants import MIN_WEIGHT_BYTES
+from tfgraft.transforms.freezing.packing import keep_unfused
 from tfgraft_api import (
     Graph,
     Node,
@@ -158,16 +159,19 @@ class _Scratch:
             if not has_checkpoint:
                 self.graph.annotate(node, without=(EMBEDDED,))
             elif EMBEDDED not in node.annotations and _bytes(node) >= MIN_WEIGHT_BYTES:
-                self._hide(node.output)
+                self._hide(node)
         return Variant(self.graph, [f"{node.name}:0" for node in self._exits])
 
-    def _hide(self, weights: Value) -> None:
+    def _hide(self, constant: Node) -> None:
         """Like a variable's read, a `Switch` hands them on uncopied, and as no constant."""
+        weights = constant.output
         uses = list(weights.uses)
         never = self.graph.add("Placeholder", attrs={"dtype": "bool", "shape": []})
         switch = self.graph.add("Switch", [weights, never.output])
         for user, index in uses:
             self.graph.set_input(user, index, switch.outputs[0])
+        assert constant.tensor
+        keep_unfused(switch.outputs[0], constant.tensor)
 
     def _copy(self, node: Node) -> Node:
         inputs = [self._twin(value) for value in node.inputs]

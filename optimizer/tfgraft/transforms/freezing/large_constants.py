@@ -11,7 +11,7 @@ import networkx as nx
 import tensorflow as tf
 from tensorflow.core.framework.op_def_pb2 import OpDef
 
-from tfgraft.transforms.barrier import add_barrier
+from tfgraft.transforms.freezing.packing import is_packed, keep_unfused
 from tfgraft_api import Function, Graph, Library, Node, Tensor, Value, calls, ops
 from tfgraft_api.analysis import rounding_sensitive
 from tfgraft_api.graph.function import ARG_DEF
@@ -24,9 +24,6 @@ MIN_WEIGHT_BYTES = 64 << 10
 MIN_INDEX_BYTES = 1 << 20
 _INDEX_TYPES = (tf.int32, tf.int64, tf.string)
 _MIN_SHARED_BYTES = 4 << 10
-# Measured with oneDNN: fusing a product with its bias gains at a width of 384, and loses at 768.
-_MIN_UNFUSED_WIDTH = 512
-_BIASES = ("BiasAdd", "Add", "AddV2")
 _MAIN = ""
 _KEY_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"  # The TF2 loader insists on it.
 
@@ -44,14 +41,19 @@ class MovedWeights:
 
 
 def move_large_constants(
-    library: Library, closed: Collection[str], variable_free: Collection[str]
+    library: Library,
+    closed: Collection[str],
+    variable_free: Collection[str],
+    packed: Collection[int],
+    fused: Collection[int],
 ) -> MovedWeights:
     """Turn them into reads of variables. Functions in `closed` get no more arguments.
 
     Those in `variable_free` capture theirs from the main graph, which also stores each just once.
+    `packed` and `fused` are the original's `packed_sizes` and `fused_sizes`.
     """
     users = _users_graph(library)
-    constants = _movable_constants(library, users, closed)
+    constants = _movable_constants(library, users, closed, packed)
     tensors: dict[str, Tensor] = {}
     keys = {}
     needs: dict[str, dict[str, None]] = defaultdict(dict)
@@ -78,6 +80,8 @@ def move_large_constants(
         }
         for node in constants.get(name, ()):
             _become_read(node, frames.bring(handles[keys[node]], node))
+            if (tensor := tensors[keys[node]]).size not in fused:
+                keep_unfused(node.output, tensor)
         for call in library.calls_in(graph):
             if wanted := needs.get(call.functions[0]):
                 calls.change_inputs(
@@ -106,13 +110,13 @@ def _users_graph(library: Library) -> nx.DiGraph[str]:
 
 
 def _movable_constants(
-    library: Library, users: nx.DiGraph[str], closed: Collection[str]
+    library: Library, users: nx.DiGraph[str], closed: Collection[str], packed: Collection[int]
 ) -> dict[str, list[Node]]:
     fixed = {*closed, *(library.pinned - library.entry_points), *_unfit_for_handles(library)}
     for name in list(fixed):
         fixed |= nx.descendants(users, name) if name in users else set()
     graphs = (graph for graph in library.graphs if _name(graph) not in fixed)
-    large = _worth_moving([node for graph in graphs for node in _candidates(graph)])
+    large = _worth_moving([node for graph in graphs for node in _candidates(graph)], packed)
     sensitive = rounding_sensitive(library, [node.output for node in large])
     found = defaultdict(list)
     for node in large:
@@ -166,12 +170,15 @@ def _size(node: Node) -> int:
     return tensor.stored_bytes if tensor else 0
 
 
-def _worth_moving(constants: list[Node]) -> list[Node]:
+def _worth_moving(constants: list[Node], packed: Collection[int]) -> list[Node]:
     """A constant that several functions hold counts once for each."""
     tensors = {node: node.tensor for node in constants if node.tensor}
     totals: Counter[Hashable] = Counter()
     for node, tensor in tensors.items():
         totals[tensor.key] += _size(node)
+    for node, tensor in tensors.items():
+        if tensor.size in packed and is_packed(node.output) and totals[tensor.key] == _size(node):
+            totals[tensor.key] = 0  # As a variable, it would be slower than in the original.
     return [
         node
         for node, tensor in tensors.items()
@@ -217,21 +224,12 @@ def _become_read(node: Node, handle: Value) -> None:
     assert tensor
     if handle.dtype is tf.resource:
         graph.redefine(node, "ReadVariableOp", [handle], {"dtype": tensor.dtype})
-        if all(isinstance(size, int) and size >= _MIN_UNFUSED_WIDTH for size in tensor.shape):
-            _keep_products_unfused(node.output)
     else:
         graph.redefine(node, "Identity", [handle])
     # A read runs where its variable is, and reads of one variable may have been on several devices.
     graph.set_device(node, "")
     shapes = {"_output_shapes": [tensor.shape]}
     graph.annotate(node, shapes, without=("_class",))
-
-
-def _keep_products_unfused(weights: Value) -> None:
-    """oneDNN's fused product lays out a variable's weights anew in every call."""
-    for user, index in list(weights.uses):
-        if user.op == "MatMul" and index == 1:
-            add_barrier(user.output, [use for use in user.output.uses if use[0].op in _BIASES])
 
 
 def _finish_function(function: Function, handles: Iterable[Value], callers: list[Node]) -> None:

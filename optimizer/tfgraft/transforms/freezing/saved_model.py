@@ -13,6 +13,7 @@ from tfgraft.model.saved_model import SavedModelFolder
 from tfgraft.transforms.freezing import tables, variables
 from tfgraft.transforms.freezing.large_constants import move_large_constants
 from tfgraft.transforms.freezing.object_state import ObjectState
+from tfgraft.transforms.freezing.packing import fused_sizes, packed_sizes
 from tfgraft.transforms.freezing.substitution import freeze
 from tfgraft.transforms.freezing.variables import Variable
 from tfgraft.transforms.gradients import CustomGradients, drop_gradients
@@ -49,6 +50,8 @@ class SavedModelFreezer:
         """The captured variables, by checkpoint key."""
         self._dropped_collections: list[str] = []
         self._may_freeze = True
+        self._packed = packed_sizes(meta_graph.graph.library)
+        self._fused: set[int] | None = None
 
     def obstacle(self) -> str | None:
         live = live_nodes(self._graph)
@@ -91,6 +94,8 @@ class SavedModelFreezer:
                 self._objects.release({i for i, found in captured.items() if found in frozen})
                 self._keep_captured_constants(self._objects)
             remove_dead(graph)
+        if self._fused is None:  # No pass has run yet.
+            self._fused = fused_sizes(graph.library)
         names = variables.distinct_names(used) | self._kept
         self._variables = [variable for variable in used if variable not in frozen]
         self._kept = {variable: names[variable] for variable in self._variables}
@@ -122,7 +127,9 @@ class SavedModelFreezer:
         graph.library.remove_unreachable()
         closed = self._objects.objects.resource_traces() if self._objects else []
         variable_free = self._objects.variable_free if self._objects else ()
-        moved = move_large_constants(graph.library, closed, variable_free)
+        moved = move_large_constants(
+            graph.library, closed, variable_free, self._packed, self._fused or ()
+        )
         state = {graph[name]: tensors for name, tensors in self._state.items() if name in graph}
         state |= {node: {key: moved.tensors[key]} for key, node in moved.handles.items()}
         metadata.ClearField("saver_def")
