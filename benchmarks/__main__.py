@@ -12,7 +12,7 @@ from benchmarks.workloads import KERAS, PRETRAINED, RECURRENT, Folder
 TABLES = {
     "speed": (*PRETRAINED, *KERAS),
     "tuned": (*PRETRAINED, *KERAS),
-    "grid": (*KERAS, *RECURRENT),
+    "grid": (*PRETRAINED, *KERAS, *RECURRENT),
     "peers": KERAS,
     "cost": ("minilm", "distilgpt2"),
     "large-graph": ("100,000 nodes",),

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,39 +14,53 @@ OPENVINO = "OpenVINO"
 SIGNATURE = "serving_default"
 TOLERANCE = 1e-3  # Of the largest magnitude in each output.
 SECONDS = 6.0
-MIN_ROUNDS = 9
+MIN_ROUNDS = 15
+PATIENCE = 30.0
+"""After so many seconds, a third of the rounds will do."""
 BURST_SECONDS = 0.02
+SLOW_SECONDS = 0.3
 
 Arrays = Mapping[str, np.ndarray]
+Tensors = Mapping[str, tf.Tensor]
+Engine = Callable[[Tensors], Callable[[], Arrays]]
+_PEER_ERRORS = (ValueError, RuntimeError, KeyError, tf.errors.OpError)
+"""A peer's result does not always load or run."""
 
 
 def speedups(
-    original: Path, others: Mapping[str, Path], workload: int | Path, threads: int
-) -> tuple[float, dict[str, float]]:
-    """The original's seconds, and each other model's speed-up. Those that differ are left out.
+    original: Path,
+    others: Mapping[str, Path],
+    samples: Path | None = None,
+    batches: Sequence[int] = (1,),
+    threads: int = 1,
+) -> list[tuple[float, dict[str, float]]]:
+    """For each batch, the original's seconds and each other model's speed-up.
 
-    `workload` is a batch size, or a file of inputs.
+    Models that differ are left out. A batch repeats the samples, or else is seeded.
     """
     _use_threads(threads)
     model = tf.saved_model.load(str(original))  # A signature does not keep its variables alive.
     reference = model.signatures[SIGNATURE]
-    if isinstance(workload, Path):
-        inputs = {name: tf.constant(array) for name, array in np.load(workload).items()}
-    else:
-        inputs = _seeded_inputs(reference.structured_input_signature[1], workload)
-    calls = {}
+    engines = {}
     for name, path in others.items():
-        try:
-            call = (_in_openvino if name == OPENVINO else _load)(path, inputs, threads)
-            if _agree(reference(**inputs), call()):
+        with suppress(*_PEER_ERRORS):
+            engines[name] = (_in_openvino if name == OPENVINO else _load)(path, threads)
+    specs = reference.structured_input_signature[1]
+    workloads = (_repeated(samples, n) if samples else _seeded_inputs(specs, n) for n in batches)
+    return [_race(reference, engines, inputs, threads) for inputs in workloads]
+
+
+def _race(
+    reference: Callable[..., Arrays], engines: Mapping[str, Engine], inputs: Tensors, threads: int
+) -> tuple[float, dict[str, float]]:
+    expected, calls = reference(**inputs), {}
+    for name, engine in engines.items():
+        with suppress(*_PEER_ERRORS):
+            if _agree(expected, (call := engine(inputs))()):
                 calls[name] = call
-        except (ValueError, RuntimeError, KeyError, tf.errors.OpError):
-            continue  # A peer's result does not always load.
     # With several threads, CPU time would count their waiting for work.
     clock = time.process_time if threads == 1 else time.perf_counter
-    before, *after = _interleave(
-        [lambda: model.signatures[SIGNATURE](**inputs), *calls.values()], clock
-    )
+    before, *after = _interleave([partial(reference, **inputs), *calls.values()], clock)
     ratios = {name: _ratio(before, times) for name, times in zip(calls, after, strict=True)}
     return statistics.median(before), ratios
 
@@ -66,22 +81,29 @@ def _use_threads(count: int) -> None:
     tf.config.set_visible_devices([], "GPU")
 
 
-def _load(path: Path, inputs: Mapping[str, tf.Tensor], threads: int) -> Callable[[], Arrays]:
+def _load(path: Path, threads: int) -> Engine:
     if path.is_file():
         runner = tf.lite.Interpreter(str(path), num_threads=threads).get_signature_runner()
-        return partial(runner, **{name: tensor.numpy() for name, tensor in inputs.items()})
+        return lambda inputs: partial(runner, **_arrays(inputs))
     model = tf.saved_model.load(str(path))
-    return lambda: model.signatures[SIGNATURE](**inputs)
+    return lambda inputs: partial(model.signatures[SIGNATURE], **inputs)
 
 
-def _in_openvino(path: Path, inputs: Mapping[str, tf.Tensor], threads: int) -> Callable[[], Arrays]:
+def _in_openvino(path: Path, threads: int) -> Engine:
     import openvino
 
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-    compiled = openvino.Core().compile_model(str(path), "CPU", settings)
-    request = compiled.create_infer_request()
-    arrays = {name: tensor.numpy() for name, tensor in inputs.items()}
-    return partial(request.infer, arrays, share_inputs=True, share_outputs=True)
+    request = openvino.Core().compile_model(str(path), "CPU", settings).create_infer_request()
+    infer = partial(request.infer, share_inputs=True, share_outputs=True)
+    return lambda inputs: partial(infer, _arrays(inputs))
+
+
+def _arrays(inputs: Tensors) -> Arrays:
+    return {name: tensor.numpy() for name, tensor in inputs.items()}
+
+
+def _repeated(samples: Path, batch: int) -> Tensors:
+    return {name: tf.constant(rows.repeat(batch, 0)) for name, rows in np.load(samples).items()}
 
 
 def _seeded_inputs(specs: Mapping[str, tf.TensorSpec], batch: int) -> dict[str, tf.Tensor]:
@@ -107,9 +129,9 @@ def _agree(expected: Arrays, actual: Arrays) -> bool:
 
 
 def _burst(call: Callable[[], object], clock: Callable[[], float]) -> float:
-    """The median time of at least three consecutive calls."""
+    """The median time of at least three consecutive calls, or of one slow one."""
     times: list[float] = []
-    while len(times) < 3 or sum(times) < BURST_SECONDS:
+    while sum(times) < (SLOW_SECONDS if len(times) < 3 else BURST_SECONDS):
         start = clock()
         call()
         times.append(clock() - start)
@@ -121,11 +143,15 @@ def _interleave(
 ) -> list[list[float]]:
     """Time the calls in turn. Gives, for each, its seconds in every round."""
     times: list[list[float]] = [[] for _ in calls]
-    deadline = time.monotonic() + SECONDS
-    while len(times[0]) < MIN_ROUNDS or time.monotonic() < deadline:
+    started = time.monotonic()
+    while not _is_enough(len(times[0]), time.monotonic() - started):
         for call, samples in zip(calls, times, strict=True):
             samples.append(_burst(call, clock))
     return times
+
+
+def _is_enough(rounds: int, elapsed: float) -> bool:
+    return elapsed >= SECONDS and rounds >= (MIN_ROUNDS if elapsed < PATIENCE else MIN_ROUNDS / 3)
 
 
 def _ratio(before: Sequence[float], after: Sequence[float]) -> float:

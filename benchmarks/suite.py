@@ -16,6 +16,7 @@ OURS, TUNED, GRAPPLER = "tfgraft", "--tune --xla", "Grappler"
 PEERS = {GRAPPLER: tools.frozen_grappler, "OFI": tools.frozen_for_inference, "TFLite": tools.tflite}
 _MEMORY_ALLOWANCE = 200_000_000
 _STARTS = 3
+_BATCHES = (1, 8, 32)
 _COST_SECONDS = 200
 
 Row = dict[str, float | None]
@@ -32,7 +33,7 @@ def measure_speed(name: str, folder: Folder, tunes: bool = False) -> Row:
     for label, path in paths.items():
         isolated(tools.graft_verified, original, path, options[label])
     paths |= {} if tunes else {latency.OPENVINO: original}
-    seconds, speedups = isolated(latency.speedups, original, paths, samples or 1, 1)[0]
+    [(seconds, speedups)], _ = isolated(latency.speedups, original, paths, samples)
     return {"ms": seconds * 1e3} | {label: speedups.get(label) for label in paths}
 
 
@@ -40,13 +41,14 @@ def measure_grid(name: str, folder: Folder) -> Row:
     """The default result at the batch sizes and thread counts of a server."""
     original, ours = folder.model(name), {OURS: folder.result(name, OURS)}
     isolated(tools.graft, original, ours[OURS])
-    return {
-        f"{batch} on {threads}": isolated(latency.speedups, original, ours, batch, threads)[0][1][
-            OURS
-        ]
-        for threads in (1, 2)
-        for batch in (1, 8, 32)
-    }
+    row: Row = {}
+    for threads in (1, 2):
+        found, _ = isolated(
+            latency.speedups, original, ours, folder.samples(name), _BATCHES, threads
+        )
+        for batch, (_, speedups) in zip(_BATCHES, found, strict=True):
+            row[f"{batch} on {threads}"] = speedups.get(OURS)
+    return row
 
 
 def measure_peers(name: str, folder: Folder) -> Row:
@@ -58,7 +60,7 @@ def measure_peers(name: str, folder: Folder) -> Row:
         with suppress(Exception):  # Shown as a dash.
             costs[label] = isolated(tool, original, path := folder.result(name, label))[0]
             paths[label] = path
-    speedups = isolated(latency.speedups, original, paths, 1, 1)[0][1]
+    [(_, speedups)], _ = isolated(latency.speedups, original, paths)
     size = sum(file.stat().st_size for file in original.rglob("*") if file.is_file())
     return {label: speedups.get(label) for label in (OURS, *PEERS)} | {
         "start-up": _start_up(ours) / _start_up(original),

@@ -132,7 +132,7 @@ def test_gradient_is_the_same(layer):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_long_attention_runs_in_parts(layer):
     before, after = before_and_after(layer, count=1, length=1025)
-    assert after.count("Softmax") == HEADS * 2
+    assert after.count("Softmax") == HEADS * 4
     assert_agree(before, after, [trial(1, 1025), trial(0, 1025)])
 
 

@@ -2,40 +2,75 @@
 
 import math
 
-from tfgraft_api import ROUNDING, Graph, GrapplerItem, Rewriter, decline
+from tfgraft_api import ROUNDING, Graph, GrapplerItem, Node, Region, Rewriter, decline, partition
 from tfgraft_passes.symbolic_shapes import SymbolicShapes, rely_on
 from tfgraft_passes.transformers.attention import Attention
+from tfgraft_passes.xla.regions import COMPILED, THROUGHOUT, compile_region
+from tfgraft_passes.xla.support import supported_nodes
 
 _FEWEST_SCORES = 1 << 20
 """For each head. Below this, oneDNN is faster on all of them at once."""
-_SCORES_IN_A_BLOCK = 600_000
+_SCORES_IN_A_BLOCK = 300_000
 _MOST_PARTS = 128
 
 
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
     if item.settings.device != "CPU" or item.is_compiled:
         return
-    shapes, rewriter = SymbolicShapes(), Rewriter(item, ROUNDING)
+    shapes = SymbolicShapes()
     # All are found first: less is known of the shapes that follow one in parts.
-    for attention in [Attention.around(softmax, shapes) for softmax in graph.find("Softmax")]:
-        if attention is None or _is_a_block(attention):
-            continue
-        *inner, last = attention.nodes
-        with rewriter.transaction(last) as edit:
-            queries, keys = map(shapes.usual, attention.scores[-2:])
-            if not isinstance(queries, int) or not isinstance(keys, int):
-                raise decline("the length is unknown, and short sequences would be slower")
-            if queries * keys < _FEWEST_SCORES:
-                raise decline("the scores of a head fit the cache")
-            heads = attention.head_count
-            blocks = min(math.ceil(queries * keys / _SCORES_IN_A_BLOCK), _MOST_PARTS // heads)
-            if attention.queries is None or blocks < 2:
-                raise decline("a mask may or may not broadcast, or there are too many heads")
-            rely_on(*attention.operands)
-            rows = math.ceil(queries / blocks)
-            edit.replace(
-                last, attention.in_parts(heads, range(rows, queries, rows)), absorbed=inner
-            )
+    around = [Attention.around(softmax, shapes) for softmax in graph.find("Softmax")]
+    found = [each for each in around if each and not _is_a_block(each)]
+    may_compile = item.settings.xla and found
+    supported = supported_nodes(graph, item.settings.accuracy) if may_compile else set()
+    for attention in found:
+        is_large = (_scores_per_head(attention, shapes) or 0) >= _FEWEST_SCORES
+        if not (is_large and _compiles(attention, supported, item)):
+            _split(attention, shapes, item)
+
+
+def _compiles(attention: Attention, supported: set[Node], item: GrapplerItem) -> bool:
+    """XLA tiles the whole of an attention better than it does the blocks."""
+    nodes = set(attention.nodes)
+    if not nodes <= supported:
+        return False
+    regions = partition(item.graph, nodes.__contains__)
+    if (region := next((each for each in regions if set(each) == nodes), None)) is None:
+        return False
+    if item.tries(THROUGHOUT, region):
+        return True
+    if item.choose_edit(region, {"in blocks": _split_region, COMPILED: compile_region}) != COMPILED:
+        return False
+    compile_region(region, item)
+    return True
+
+
+def _split_region(region: Region, item: GrapplerItem) -> None:
+    shapes = SymbolicShapes()
+    if attention := Attention.around(next(n for n in region if n.op == "Softmax"), shapes):
+        _split(attention, shapes, item)
+
+
+def _split(attention: Attention, shapes: SymbolicShapes, item: GrapplerItem) -> None:
+    *inner, last = attention.nodes
+    with Rewriter(item, ROUNDING).transaction(last) as edit:
+        if (scores := _scores_per_head(attention, shapes)) is None:
+            raise decline("the length is unknown, and short sequences would be slower")
+        if scores < _FEWEST_SCORES:
+            raise decline("the scores of a head fit the cache")
+        heads, queries = attention.head_count, shapes.usual(attention.scores[-2])
+        blocks = min(math.ceil(scores / _SCORES_IN_A_BLOCK), _MOST_PARTS // heads)
+        if attention.queries is None or blocks < 2:
+            raise decline("a mask may or may not broadcast, or there are too many heads")
+        assert isinstance(queries, int)
+        rely_on(*attention.operands)
+        rows = math.ceil(queries / blocks)
+        edit.replace(last, attention.in_parts(heads, range(rows, queries, rows)), absorbed=inner)
+
+
+def _scores_per_head(attention: Attention, shapes: SymbolicShapes) -> int | None:
+    queries, keys = map(shapes.usual, attention.scores[-2:])
+    return queries * keys if isinstance(queries, int) and isinstance(keys, int) else None
 
 
 def _is_a_block(attention: Attention) -> bool:

@@ -252,7 +252,7 @@ def dense_on_rows(x, w):
 
 
 def dense_on_sequences(x, w):
-    return tf.reshape(tf.matmul(x, w), [-1, 2, w.shape[1]]) + tf.range(w.shape[1], dtype=tf.float32)
+    return dense_on_rows(tf.reshape(x, [-1, 2, 256]), w)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tfgraft.driver.tuning.variants import Variant
 from tfgraft.execution.figures import Timing
@@ -13,8 +13,10 @@ from tfgraft.execution.sandbox import Cause
 from tfgraft.execution.timing import Budget, RunError, time_in_turn
 
 AS_IT_IS = "as it is"
-_ROUNDS = Budget(0.4, fewest_rounds=7, most_rounds=35)
-_GAIN_WORTH_BYTES = 1.08
+_ROUNDS = Budget(0.4, fewest_rounds=7, most_rounds=35, ends_when_clear=True)
+_SHARE_OF_A_RACE = 1 / 25
+"""Of the time that is left, where that is more. So the costliest are timed best."""
+_GAIN_WORTH_BYTES = 1.05
 """What an alternative that makes the model larger, or slower to load, has to reach."""
 _FEW_BYTES = 64 << 10
 _MOST_GROWTH = 0.5
@@ -100,13 +102,14 @@ class Track:
         if self.seconds_left <= reserve:
             race.obstacle = "the time budget was spent"
             return
-        started = time.monotonic()
+        started, share = time.monotonic(), (self.seconds_left - reserve) * _SHARE_OF_A_RACE
+        budget = replace(_ROUNDS, seconds=max(_ROUNDS.seconds, share))
         try:
             workloads = [variant.workload for variant in variants.values()]
             # A part without weights finds all that it needs in the caches, as in the model.
             has_weights = variants[AS_IT_IS].constant_bytes > _FEW_BYTES
             clutter = race.clutter_bytes if has_weights else 0
-            times = time_in_turn(workloads, _ROUNDS, threads=self._threads, clutter_bytes=clutter)
+            times = time_in_turn(workloads, budget, threads=self._threads, clutter_bytes=clutter)
         except RunError as error:
             race.obstacle = "it, or an alternative, fails on made-up inputs"
             if error.failure.cause is Cause.LOST:

@@ -28,6 +28,7 @@ from tfgraft_api import (
     op,
     rule,
 )
+from tfgraft_passes.transformers import attention_blocks
 from tfgraft_passes.xla import regions
 
 SQUARE = "x = Placeholder(float32[None, 3]); y = Square(x)"
@@ -182,7 +183,7 @@ def test_the_budget_goes_to_the_costliest_first(scripted):
     assert tuner.decisions[0].obstacle == "the time budget was spent"
 
 
-@pytest.mark.parametrize(("seconds", "label"), [(0.95, None), (0.5, "embedded")])
+@pytest.mark.parametrize(("seconds", "label"), [(0.96, None), (0.5, "embedded")])
 def test_weights_that_will_be_variables_are_timed_as_no_constants(scripted, seconds, label):
     seen, tuner = scripted(steady(1, seconds)), Tuner(60, has_checkpoint=True)
     tune(PRODUCT, tuner, embed_weights)
@@ -247,6 +248,17 @@ def test_a_region_is_compiled_only_if_the_inputs_sizes_fix_its_own(scripted, row
     text += f"y = Softmax(Exp(Tanh(MatMul({rows}, random(float32[4, 4])))))"
     graph = tune(text, tuner, optimize=regions.optimize)
     assert bool(graph.find("PartitionedCall")) == is_compiled
+
+
+@pytest.mark.parametrize(("seconds", "softmaxes"), [((4, 2, 1), 0), ((4, 1, 2), 8), ((1, 2, 2), 8)])
+def test_long_attention_is_compiled_whole_or_else_runs_in_blocks(scripted, seconds, softmaxes):
+    seen = scripted(steady(*seconds))
+    text = "x = Placeholder(float32[1, 2, 1025, 2]); "
+    text += "y = BatchMatMulV2(Softmax(BatchMatMulV2(x, x, adj_y=True)), x)"
+    graph = tune(text, Tuner(60), optimize=attention_blocks.optimize)
+    assert [each.count("Softmax") for each in seen[0]] == [1, 8, 0]
+    assert graph.count("Softmax") == softmaxes
+    assert graph.count("PartitionedCall") == (not softmaxes)
 
 
 def test_a_shape_from_one_compiled_region_still_sizes_the_next(scripted):
