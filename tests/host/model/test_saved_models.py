@@ -248,7 +248,7 @@ def test_a_frozen_graph_keeps_signatures_that_only_look_alike(tmp_path):
 
 
 def dense_on_rows(x, w):
-    return tf.nn.bias_add(tf.matmul(x, w), tf.range(w.shape[1], dtype=tf.float32))
+    return tf.nn.bias_add(tf.matmul(x, w), weights(w.shape[1]))
 
 
 def dense_on_sequences(x, w):
