@@ -1,6 +1,6 @@
 """Run the nodes whose inputs are all constant, with TensorFlow's own kernels."""
 
-from tfgraft_api import EXACT, GROWTH_ALLOWANCE, Graph, GrapplerItem, Node, Rewriter, Tensor
+from tfgraft_api import EXACT, GROWTH_ALLOWANCE, Graph, GrapplerItem, Node, Rewriter, Tensor, ops
 from tfgraft_passes.compilation import may_differ_from_cpu
 
 _SCRATCH_BYTES = 1 << 20
@@ -25,6 +25,9 @@ def _fold(node: Node, inputs: list[Tensor], item: GrapplerItem, rewriter: Rewrit
     if may_differ_from_cpu(node, inputs, item):
         rewriter.decline(node, "XLA compiles it, and may compute another result than the CPU")
         return
+    if item.settings.accuracy is EXACT and _may_be_fused(node):
+        rewriter.decline(node, "the runtime may fuse it, and then round in another way")
+        return
     is_alias = node.op == "Identity"
     if is_alias and node.annotations.get("_grappler_do_not_remove"):
         rewriter.decline(node, "it is there to hide the constant from the runtime's optimizer")
@@ -42,6 +45,11 @@ def _fold(node: Node, inputs: list[Tensor], item: GrapplerItem, rewriter: Rewrit
         rewriter.decline(node, f"the result would add {growth:,} bytes to the model")
     elif not (node.op == "IdentityN" and node.is_preserved):
         rewriter.replace(node, tuple(needed))
+
+
+def _may_be_fused(node: Node) -> bool:
+    layers = node.consumers if node.op == "Pad" else [node]
+    return any(each.op in ops.PRODUCTS and each.output.dtype.is_floating for each in layers)
 
 
 def _growth(node: Node, results: list[Tensor]) -> int:

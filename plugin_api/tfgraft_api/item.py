@@ -142,7 +142,8 @@ class GrapplerItem(ABC):
     def choose_edit(self, region: Region, edits: Mapping[str, RegionEdit]) -> str | None:
         """With `--tune`, the label of the edit that makes a copy of the region fastest, if any.
 
-        The caller then makes that edit to the region itself.
+        The caller then makes that edit to the region itself. An edit labelled "as it is" is what
+        the caller does otherwise, and so the one to beat.
         """
 
     @abstractmethod

@@ -73,3 +73,18 @@ def test_a_constant_loop_beside_a_seeded_op_keeps_the_numbers():
     np.testing.assert_array_equal(got, want)
     assert len(after.library.function) == len(before.library.function)
     assert "TensorListReserve" in {n.op for f in after.library.function for n in f.node_def}
+
+
+def test_a_seed_that_xla_reads_stays_a_variable(tmp_path):
+    root = tf.Module()
+    root.seed, root.scale = tf.Variable([1, 2]), tf.Variable(2.0)
+    noise = tf.function(
+        lambda: tf.raw_ops.StatelessRandomNormal(shape=[3], seed=root.seed), jit_compile=True
+    )
+    root.serve = tf.function(lambda x: x * root.scale + noise(), [tf.TensorSpec([3])])
+    tf.saved_model.save(root, tmp_path / "in", signatures=root.serve)
+    result = tfgraft.optimize(tmp_path / "in", verify=False)
+    result.save(tmp_path / "out")
+    assert len(result.report.frozen_variables) == 1
+    loaded, x = tf.saved_model.load(tmp_path / "out"), tf.ones(3)
+    np.testing.assert_array_equal(loaded.serve(x), root.serve(x))

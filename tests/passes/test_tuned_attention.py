@@ -32,3 +32,16 @@ def test_each_alternative_is_right_at_any_length(label, parts):
             for each in (parse_graph(ATTENTION), graph)
         )
         np.testing.assert_allclose(got, want, rtol=1e-5, strict=True)
+
+
+def test_xla_is_left_all_heads_at_once():
+    offered = []
+
+    class Listener(FixedChooser):
+        def choose(self, item, node, options):
+            offered.extend(options)
+
+    (subject,) = (each for each in PASSES if each.name == "tuned-attention")
+    pipeline = Pipeline(parse_graph(ATTENTION), Settings(tune=True, xla=True), Listener(None))
+    pipeline.run_plugin(Registry().register(subject.init_graph))
+    assert offered == ["heads and blocks of queries"]

@@ -87,6 +87,7 @@ def attempt(
     manager.run_pass(Transform("preparing", conversion.prepare))
     portability = Portability(model)
     manager.run_pass(freezing)
+    tuner.packing = conversion.packing
     manager.run_pass(Transform("specializing", lambda model: specialize(model, options)))
 
     graphs = [

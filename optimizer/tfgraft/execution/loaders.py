@@ -127,7 +127,9 @@ class ObjectModel:
             config.graph_options.rewrite_options.disable_tfg_optimizer = True
             context.context().function_call_options = context.FunctionCallOptions(None, config)
         if self._root is None or (fresh and self._called):
-            self._root = None
+            if self._root is not None:
+                self._root = None
+                release_memory()
             self._root, self._called = tf.saved_model.load(".", self.source.tags), False
 
     def bind(self, request: Request) -> Callable[[], Any]:

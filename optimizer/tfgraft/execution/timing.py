@@ -152,8 +152,12 @@ def time_in_turn(
 
     With cold caches, an empty call takes longer than many a layer, and would hide what one gains.
     """
-    with open_runner([*workloads, Workload.empty()], threads) as runner:
-        runner.start_ups()
-        *times, empty = runner.latencies(budget, clutter_bytes=clutter_bytes)
+
+    def latencies(those: Sequence[Workload], within: Budget) -> Times:
+        with open_runner(those, threads) as runner:
+            runner.start_ups()
+            return runner.latencies(within, clutter_bytes=clutter_bytes)
+
+    times, (empty,) = latencies(workloads, budget), latencies([Workload.empty()], Budget(0))
     overhead = min(statistics.median(empty), _MOST_OVERHEAD * min(map(min, times)))
     return [[seconds - overhead for seconds in each] for each in times]

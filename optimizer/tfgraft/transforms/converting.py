@@ -15,6 +15,7 @@ from tfgraft.model.options import Options
 from tfgraft.model.saved_model import SavedModelFolder
 from tfgraft.transforms.freezing import tables
 from tfgraft.transforms.freezing.graph_def import GraphDefFreezer
+from tfgraft.transforms.freezing.packing import Packing
 from tfgraft.transforms.freezing.saved_model import SavedModelFreezer
 from tfgraft.transforms.gradients import CustomGradients, has_dropped_gradients
 from tfgraft.transforms.liveness import live_after_cut, remove_dead
@@ -72,6 +73,12 @@ class Conversion:
         """Turn the variables that nothing writes, or writes any longer, into constants."""
         frozen = [name for freezer in self._freezers for name in freezer.freeze()]
         model.frozen_variables = sorted({*model.frozen_variables, *frozen})
+
+    @property
+    def packing(self) -> Packing:
+        """How the original read its weights, once `freeze` has run."""
+        found = (each.packing for each in self._freezers if isinstance(each, SavedModelFreezer))
+        return next(found, Packing())
 
     def finish(self, model: Model) -> None:
         """Give the model what its loaders need: a saver, and its large constants as variables."""

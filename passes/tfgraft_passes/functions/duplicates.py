@@ -12,6 +12,7 @@ from tfgraft_api import (
     Library,
     Node,
     Rewriter,
+    analysis,
     calls,
     ops,
 )
@@ -47,6 +48,7 @@ def share_traces(state: object, graph: Graph, item: GrapplerItem) -> None:
 
 def _merge_duplicates(library: Library, names: Collection[str]) -> None:
     pinned, callers = library.pinned, library.callers()
+    names = set(names) - analysis.compiled_with_random_ops(library)
     kinds: dict[Hashable, int] = {}
     kept: dict[Hashable, Function] = {}
     alike: dict[str, str] = {}

@@ -39,7 +39,7 @@ def _compiles(attention: Attention, supported: set[Node], item: GrapplerItem) ->
         return False
     if item.tries(THROUGHOUT, region):
         return True
-    if item.choose_edit(region, {"in blocks": _split_region, COMPILED: compile_region}) != COMPILED:
+    if item.choose_edit(region, {"as it is": _split_region, COMPILED: compile_region}) != COMPILED:
         return False
     compile_region(region, item)
     return True

@@ -6,7 +6,7 @@ import pytest
 
 from tests.host.verification.models import graph
 from tfgraft.execution.figures import Spread, Timing
-from tfgraft.execution.timing import Budget, RunError, open_runner, time_in_turn
+from tfgraft.execution.timing import Budget, RunError, Runner, open_runner, time_in_turn
 from tfgraft.execution.workload import Workload
 from tfgraft.model.options import Options
 from tfgraft.model.reading import read_model
@@ -88,3 +88,10 @@ def test_one_worker_serves_any_number_of_threads(prefers_objects):
             runner.start_ups()
             alive[threads] = runner.call(threads_alive)
     assert alive[11] - alive[1] > 15  # Ten more within an op, and ten more between ops.
+
+
+@pytest.mark.parametrize(("empty", "expected"), [(1, [[3], [7]]), (5, [[1], [5]])])
+def test_an_empty_call_is_taken_off_but_never_the_whole_time(monkeypatch, empty, expected):
+    times = iter([[[4], [8]], [[empty]]])
+    monkeypatch.setattr(Runner, "latencies", lambda *_, **__: next(times))
+    assert time_in_turn([workload(X + "y = Abs(x)")] * 2, Budget(0)) == expected

@@ -274,6 +274,13 @@ def test_a_very_large_product_is_fused_only_if_it_was(tmp_path, dense, units, fe
     assert_same_answers(original, tmp_path / "out", x=x)
 
 
+def test_variables_of_a_packed_constants_size_still_move(tmp_path):
+    root = module(w=tf.Variable(weights(256, 256) + 1))
+    serve = lambda x: dense_on_rows(dense_on_rows(x, tf.constant(weights(256, 256))), root.w)  # noqa: E731
+    convert(save_module(tmp_path / "in", root, serve, ROWS), tmp_path / "out")
+    assert len(checkpoint_keys(tmp_path / "out")) == 1
+
+
 def test_weights_that_the_runtime_packed_once_stay_constants(tmp_path):
     original = save_with_a_variable(
         tmp_path / "in", lambda x: dense_on_rows(x, tf.constant(weights(256, 256)))

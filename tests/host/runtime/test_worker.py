@@ -1,6 +1,7 @@
 import os
 import time
 
+import numpy as np
 import pytest
 
 from tfgraft.runtime.worker import Worker, WorkerLost, borrowed_worker
@@ -32,3 +33,10 @@ def test_a_crash_or_a_timeout_costs_only_the_child():
     assert lost.value.timed_out
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
+
+
+def test_a_large_array_comes_back_whole_and_writable():
+    with borrowed_worker() as worker:
+        array = worker.call(np.negative, np.arange(3_000_000), timeout=60)
+    np.testing.assert_array_equal(array, -np.arange(3_000_000))
+    assert array.flags.writeable

@@ -1,6 +1,7 @@
 """The whole-graph passes that remove, merge and fold."""
 
 from tests.passes.example import declines, rewrites
+from tfgraft_api import EXACT
 from tfgraft_passes import (
     common_subexpressions,
     constant_folding,
@@ -121,6 +122,7 @@ CONSTANT_FOLDING = [
     ),
     declines(fold, "c = 2; y = Neg(c); feed(c)"),
     declines(fold, "y = Neg(PlaceholderWithDefault(2, shape=[]))"),
+    declines(fold, "y = MatMul([[1.0]], [[2.0]])", "may fuse", accuracy=EXACT),
     declines(fold, "y = FloorDiv(1, 0)", "fails"),
     declines(fold, "y = Fill([2**20, 2**20], 1.0)", "too large"),
     declines(fold, "y = Range(0, 50000, 1)", "would add"),

@@ -107,7 +107,7 @@ class Track:
         try:
             workloads = [variant.workload for variant in variants.values()]
             # A part without weights finds all that it needs in the caches, as in the model.
-            has_weights = variants[AS_IT_IS].constant_bytes > _FEW_BYTES
+            has_weights = any(each.constant_bytes > _FEW_BYTES for each in variants.values())
             clutter = race.clutter_bytes if has_weights else 0
             times = time_in_turn(workloads, budget, threads=self._threads, clutter_bytes=clutter)
         except RunError as error:

@@ -7,10 +7,11 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tfgraft.driver.tuning.races import Race, Track, distinct, key_of, limit_growth
+from tfgraft.driver.tuning.races import AS_IT_IS, Race, Track, distinct, key_of, limit_growth
 from tfgraft.driver.tuning.records import Decision
 from tfgraft.driver.tuning.sizes import WorkloadSizes
 from tfgraft.driver.tuning.variants import UntimableError, Workshop, region_of
+from tfgraft.transforms.freezing.packing import Packing
 from tfgraft_api import Graph, GrapplerItem, Node, RegionEdit, Replacement, node_cost
 
 _MOST_CLUTTER = 16 << 20
@@ -35,6 +36,7 @@ class Tuner:
         self.plan = Plan()
         self.feeds: Mapping[str, Sequence[int]] = {}
         self.fetches: Sequence[str] = ()
+        self.packing = Packing()
         self.decisions: list[Decision] = []
         """Those of the latest run of the passes."""
         self.overruled: list[Decision] = []
@@ -89,7 +91,7 @@ class Tuner:
             return self._follow(node, weights, options)
         try:
             _check_kernels(item)
-            workshop = Workshop(self._sizes, self._has_checkpoint)
+            workshop = Workshop(self._sizes, self.packing if self._has_checkpoint else None)
             variants = distinct(list(options), workshop.replaced(region, options))
         except UntimableError as obstacle:
             self.decisions.append(Decision(node.name, rule, obstacle=str(obstacle)))
@@ -115,8 +117,10 @@ class Tuner:
             _check_kernels(item)
             if not self._is_sized(region):
                 raise UntimableError("its sizes do not follow from those of the inputs")
-            workshop = Workshop(self._sizes, self._has_checkpoint)
-            variants = distinct(list(edits), workshop.edited(region, edits, item.settings))
+            workshop = Workshop(self._sizes, self.packing if self._has_checkpoint else None)
+            others = {label: edit for label, edit in edits.items() if label != AS_IT_IS}
+            ways = [edits.get(AS_IT_IS), *others.values()]
+            variants = distinct(list(others), workshop.edited(region, ways, item.settings))
         except UntimableError as obstacle:
             self.decisions.append(Decision(last.name, _asker(last), obstacle=str(obstacle)))
             return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import TopologicalSorter
@@ -11,7 +11,7 @@ from tfgraft.driver.tuning.sizes import WorkloadSizes
 from tfgraft.execution.workload import Workload
 from tfgraft.runtime.item import HostItem
 from tfgraft.transforms.freezing.large_constants import MIN_WEIGHT_BYTES
-from tfgraft.transforms.freezing.packing import keep_unfused
+from tfgraft.transforms.freezing.packing import Packing
 from tfgraft_api import (
     Graph,
     Node,
@@ -60,20 +60,30 @@ class Variant:
 
 
 def region_of(node: Node, options: Mapping[str, Replacement]) -> list[Node]:
-    """The node, after the pure nodes that lead to it from the values that the options use."""
-    used = [value for option in options.values() for value in values_in(_results(option))]
+    """The node, after the pure nodes that lead to it from the values that each option uses."""
+    sources = [{value.node for value in values_in(_results(each))} for each in options.values()]
+    members = set().union(*(_between(used, node) for used in sources))
+    order = TopologicalSorter(_above(node, members.__contains__)).static_order()
+    return [each for each in order if each in members]
+
+
+def _between(sources: set[Node], node: Node) -> set[Node]:
+    """Not what leads to a source: a mask would bring in all the earlier layers that use it."""
+    above, members = _above(node, lambda each: each.is_pure and each not in sources), {node}
+    for each in TopologicalSorter(above).static_order():
+        if any(source in sources or source in members for source in above.get(each, ())):
+            members.add(each)
+    return members
+
+
+def _above(node: Node, goes_on: Callable[[Node], bool]) -> dict[Node, list[Node]]:
     above: dict[Node, list[Node]] = {}
     queue = [node]
     for each in queue:
         if each not in above and len(above) < _LARGEST_REGION:
             above[each] = [value.node for value in each.inputs if value.constant is None]
-            queue += [source for source in above[each] if source.is_pure]
-    reached, region = {value.node for value in used}, []
-    for each in TopologicalSorter(above).static_order():
-        if each is node or not reached.isdisjoint(above.get(each, ())):
-            reached.add(each)
-            region.append(each)
-    return region
+            queue += filter(goes_on, above[each])
+    return above
 
 
 @dataclass(frozen=True)
@@ -81,8 +91,8 @@ class Workshop:
     """Makes the model's own variant of some nodes, and then one for each option."""
 
     sizes: WorkloadSizes
-    has_checkpoint: bool
-    """Whether large constants will be written as variables, which kernels cannot pack once."""
+    packing: Packing | None
+    """None unless large constants will be written as variables."""
 
     def replaced(self, region: list[Node], options: Mapping[str, Replacement]) -> list[Variant]:
         root, offered = region[-1], list(map(_results, options.values()))
@@ -92,19 +102,19 @@ class Workshop:
         for results in ((), *offered):
             scratch = _Scratch(region, self.sizes)
             scratch.replace(root, results)
-            variants.append(scratch.finish(self.has_checkpoint))
+            variants.append(scratch.finish(self.packing))
         return variants
 
     def edited(
-        self, region: Sequence[Node], edits: Mapping[str, RegionEdit], settings: Settings
+        self, region: Sequence[Node], edits: Sequence[RegionEdit | None], settings: Settings
     ) -> list[Variant]:
         _check_harmless([node.op for node in region])
         variants = []
-        for edit in (None, *edits.values()):
+        for edit in edits:
             scratch = _Scratch(region, self.sizes)
             if edit:
                 edit(Region(scratch.copies.values()), HostItem(scratch.graph, settings))
-            variants.append(scratch.finish(self.has_checkpoint))
+            variants.append(scratch.finish(self.packing))
         return variants
 
     def _followers(self, node: Node) -> Iterator[Node]:
@@ -151,18 +161,20 @@ class _Scratch:
             if result is not None:
                 self.graph.replace_uses(old, builder.value(result, old.dtype))
 
-    def finish(self, has_checkpoint: bool) -> Variant:
+    def finish(self, packing: Packing | None) -> Variant:
         for node in reversed(list(self.graph)):
             if not node.is_used and node not in self._exits:
                 self.graph.remove(node)
-        for node in self.graph.find("Const"):
-            if not has_checkpoint:
+        constants = self.graph.find("Const")
+        packed = packing.packed_among(constants) if packing else constants
+        for node in constants:
+            if packing is None or node in packed:
                 self.graph.annotate(node, without=(EMBEDDED,))
             elif EMBEDDED not in node.annotations and _bytes(node) >= MIN_WEIGHT_BYTES:
-                self._hide(node)
+                self._hide(node, packing)
         return Variant(self.graph, [f"{node.name}:0" for node in self._exits])
 
-    def _hide(self, constant: Node) -> None:
+    def _hide(self, constant: Node, packing: Packing) -> None:
         """Like a variable's read, a `Switch` hands them on uncopied, and as no constant."""
         weights = constant.output
         uses = list(weights.uses)
@@ -171,7 +183,7 @@ class _Scratch:
         for user, index in uses:
             self.graph.set_input(user, index, switch.outputs[0])
         assert constant.tensor
-        keep_unfused(switch.outputs[0], constant.tensor)
+        packing.keep_unfused(switch.outputs[0], constant.tensor)
 
     def _copy(self, node: Node) -> Node:
         inputs = [self._twin(value) for value in node.inputs]

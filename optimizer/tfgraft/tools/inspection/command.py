@@ -46,6 +46,8 @@ def _free_path(model: StoredModel) -> Path:
     source = model.given_path.resolve()
     folder = source.parent if Path.cwd().is_relative_to(source) else Path()
     stem = source.name if source.is_dir() else source.stem
+    if stem.isdecimal() and source.parent.name:  # One version of a model, as Serving keeps them.
+        stem = f"{source.parent.name}_{stem}"
     numbers = (f"_{number}" if number > 1 else "" for number in count(1))
     paths = (folder / f"{stem}_optimized{number}{SUFFIXES[model.format]}" for number in numbers)
     return next(

@@ -11,9 +11,9 @@ import networkx as nx
 import tensorflow as tf
 from tensorflow.core.framework.op_def_pb2 import OpDef
 
-from tfgraft.transforms.freezing.packing import is_packed, keep_unfused
+from tfgraft.transforms.freezing.packing import Packing
 from tfgraft_api import Function, Graph, Library, Node, Tensor, Value, calls, ops
-from tfgraft_api.analysis import rounding_sensitive
+from tfgraft_api.analysis import compiled_with_random_ops, rounding_sensitive
 from tfgraft_api.graph.function import ARG_DEF
 from tfgraft_api.graph.shape import shape_proto
 from tfgraft_api.rules.expression import EMBEDDED
@@ -41,19 +41,14 @@ class MovedWeights:
 
 
 def move_large_constants(
-    library: Library,
-    closed: Collection[str],
-    variable_free: Collection[str],
-    packed: Collection[int],
-    fused: Collection[int],
+    library: Library, closed: Collection[str], variable_free: Collection[str], packing: Packing
 ) -> MovedWeights:
     """Turn them into reads of variables. Functions in `closed` get no more arguments.
 
     Those in `variable_free` capture theirs from the main graph, which also stores each just once.
-    `packed` and `fused` are the original's `packed_sizes` and `fused_sizes`.
     """
     users = _users_graph(library)
-    constants = _movable_constants(library, users, closed, packed)
+    constants = _movable_constants(library, users, closed, packing)
     tensors: dict[str, Tensor] = {}
     keys = {}
     needs: dict[str, dict[str, None]] = defaultdict(dict)
@@ -80,8 +75,7 @@ def move_large_constants(
         }
         for node in constants.get(name, ()):
             _become_read(node, frames.bring(handles[keys[node]], node))
-            if (tensor := tensors[keys[node]]).size not in fused:
-                keep_unfused(node.output, tensor)
+            packing.keep_unfused(node.output, tensors[keys[node]])
         for call in library.calls_in(graph):
             if wanted := needs.get(call.functions[0]):
                 calls.change_inputs(
@@ -110,13 +104,14 @@ def _users_graph(library: Library) -> nx.DiGraph[str]:
 
 
 def _movable_constants(
-    library: Library, users: nx.DiGraph[str], closed: Collection[str], packed: Collection[int]
+    library: Library, users: nx.DiGraph[str], closed: Collection[str], packing: Packing
 ) -> dict[str, list[Node]]:
     fixed = {*closed, *(library.pinned - library.entry_points), *_unfit_for_handles(library)}
+    fixed |= compiled_with_random_ops(library)
     for name in list(fixed):
         fixed |= nx.descendants(users, name) if name in users else set()
     graphs = (graph for graph in library.graphs if _name(graph) not in fixed)
-    large = _worth_moving([node for graph in graphs for node in _candidates(graph)], packed)
+    large = _worth_moving([node for graph in graphs for node in _candidates(graph)], packing)
     sensitive = rounding_sensitive(library, [node.output for node in large])
     found = defaultdict(list)
     for node in large:
@@ -170,19 +165,18 @@ def _size(node: Node) -> int:
     return tensor.stored_bytes if tensor else 0
 
 
-def _worth_moving(constants: list[Node], packed: Collection[int]) -> list[Node]:
+def _worth_moving(constants: list[Node], packing: Packing) -> list[Node]:
     """A constant that several functions hold counts once for each."""
     tensors = {node: node.tensor for node in constants if node.tensor}
     totals: Counter[Hashable] = Counter()
     for node, tensor in tensors.items():
         totals[tensor.key] += _size(node)
-    for node, tensor in tensors.items():
-        if tensor.size in packed and is_packed(node.output) and totals[tensor.key] == _size(node):
-            totals[tensor.key] = 0  # As a variable, it would be slower than in the original.
+    packed = packing.packed_among(n for n, t in tensors.items() if totals[t.key] == _size(n))
     return [
         node
         for node, tensor in tensors.items()
-        if totals[tensor.key]
+        if node not in packed
+        and totals[tensor.key]
         >= (MIN_INDEX_BYTES if tensor.dtype in _INDEX_TYPES else MIN_WEIGHT_BYTES)
     ]
 

@@ -13,7 +13,7 @@ from tfgraft.model.saved_model import SavedModelFolder
 from tfgraft.transforms.freezing import tables, variables
 from tfgraft.transforms.freezing.large_constants import move_large_constants
 from tfgraft.transforms.freezing.object_state import ObjectState
-from tfgraft.transforms.freezing.packing import fused_sizes, packed_sizes
+from tfgraft.transforms.freezing.packing import Packing, fused_sizes, packed_sizes
 from tfgraft.transforms.freezing.substitution import freeze
 from tfgraft.transforms.freezing.variables import Variable
 from tfgraft.transforms.gradients import CustomGradients, drop_gradients
@@ -50,8 +50,8 @@ class SavedModelFreezer:
         """The captured variables, by checkpoint key."""
         self._dropped_collections: list[str] = []
         self._may_freeze = True
-        self._packed = packed_sizes(meta_graph.graph.library)
-        self._fused: set[int] | None = None
+        self._has_frozen = False
+        self.packing = Packing()
 
     def obstacle(self) -> str | None:
         live = live_nodes(self._graph)
@@ -72,6 +72,7 @@ class SavedModelFreezer:
         else:
             drop_gradients(graph.library)
         remove_dead(graph)
+        self.packing = Packing(packed_sizes(graph.library))
 
     def freeze(self) -> list[str]:
         """Returns the names of the variables that were frozen."""
@@ -94,8 +95,9 @@ class SavedModelFreezer:
                 self._objects.release({i for i, found in captured.items() if found in frozen})
                 self._keep_captured_constants(self._objects)
             remove_dead(graph)
-        if self._fused is None:  # No pass has run yet.
-            self._fused = fused_sizes(graph.library)
+        if not self._has_frozen:  # So no pass has run yet.
+            self.packing = replace(self.packing, fused=fused_sizes(graph.library))
+        self._has_frozen = True
         names = variables.distinct_names(used) | self._kept
         self._variables = [variable for variable in used if variable not in frozen]
         self._kept = {variable: names[variable] for variable in self._variables}
@@ -127,9 +129,7 @@ class SavedModelFreezer:
         graph.library.remove_unreachable()
         closed = self._objects.objects.resource_traces() if self._objects else []
         variable_free = self._objects.variable_free if self._objects else ()
-        moved = move_large_constants(
-            graph.library, closed, variable_free, self._packed, self._fused or ()
-        )
+        moved = move_large_constants(graph.library, closed, variable_free, self.packing)
         state = {graph[name]: tensors for name, tensors in self._state.items() if name in graph}
         state |= {node: {key: moved.tensors[key]} for key, node in moved.handles.items()}
         metadata.ClearField("saver_def")

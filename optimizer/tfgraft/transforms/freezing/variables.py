@@ -22,6 +22,8 @@ from tfgraft_api import (
     Value,
     ops,
 )
+from tfgraft_api.analysis import compiled_with_random_ops
+from tfgraft_api.analysis.flow import Flow
 from tfgraft_api.analysis.rounding import freezing_sensitive, rounding_sensitive
 
 
@@ -124,13 +126,22 @@ def find_sensitive(library: Library, variables: Sequence[Variable]) -> None:
     held = {handle: each.tensor for each in read_only if each.tensor for handle in each.handles}
     sensitive = freezing_sensitive(library, held)
     before_steps = rounding_sensitive(library, held) if sensitive else set()
+    drawing = filter(None, map(library.get, compiled_with_random_ops(library)))
+    arguments = [node.output for function in drawing for node in function.arguments]
+    compiled = Flow(library).upstream(arguments, _is_handed_on) if arguments else set()
     for variable in read_only:
-        if not before_steps.isdisjoint(variable.handles):
+        if not compiled.isdisjoint(variable.handles):
+            variable.risk = "draw other random numbers in a function that XLA compiles"
+        elif not before_steps.isdisjoint(variable.handles):
             variable.risk = "round differently ahead of a comparison or a step such as Floor"
         elif not sensitive.isdisjoint(variable.handles):
             variable.risk = "regroup or simplify the arithmetic around it, and change an answer"
         else:
             variable.risk = None
+
+
+def _is_handed_on(value: Value) -> bool:
+    return value.op in ("_Arg", *ops.IDENTITIES) or value.dtype == "resource"
 
 
 def frozen_values(variables: Sequence[Variable]) -> dict[Value, Frozen]:

@@ -146,6 +146,16 @@ def test_a_variant_has_the_real_sizes_and_the_steps_that_may_fuse(scripted):
     assert product.find("Relu")[0].inputs[0].op == "Mul"
 
 
+def test_a_variant_leaves_out_what_lies_between_its_own_operands(scripted):
+    @rule(op.Sub("a", "b"), accuracy=EXACT)
+    def add_the_negative(a, b):
+        return alternatives({"sum": op.AddV2(a, op.Neg(b))})
+
+    seen = scripted(steady(1, 1))
+    tune("m = Placeholder(float32[3]); y = Sub(Exp(Tanh(m)), m)", Tuner(60), add_the_negative)
+    assert set(seen[0][0].op_types) == {"Placeholder", "EnsureShape", "Sub", "Identity"}
+
+
 TWO_FUNCTIONS = """
 def served(a: float32):
     return Square(Reshape(a, [-1, 256]))
@@ -250,13 +260,13 @@ def test_a_region_is_compiled_only_if_the_inputs_sizes_fix_its_own(scripted, row
     assert bool(graph.find("PartitionedCall")) == is_compiled
 
 
-@pytest.mark.parametrize(("seconds", "softmaxes"), [((4, 2, 1), 0), ((4, 1, 2), 8), ((1, 2, 2), 8)])
+@pytest.mark.parametrize(("seconds", "softmaxes"), [((2, 1), 0), ((1, 2), 8)])
 def test_long_attention_is_compiled_whole_or_else_runs_in_blocks(scripted, seconds, softmaxes):
     seen = scripted(steady(*seconds))
     text = "x = Placeholder(float32[1, 2, 1025, 2]); "
     text += "y = BatchMatMulV2(Softmax(BatchMatMulV2(x, x, adj_y=True)), x)"
     graph = tune(text, Tuner(60), optimize=attention_blocks.optimize)
-    assert [each.count("Softmax") for each in seen[0]] == [1, 8, 0]
+    assert [each.count("Softmax") for each in seen[0]] == [8, 0]
     assert graph.count("Softmax") == softmaxes
     assert graph.count("PartitionedCall") == (not softmaxes)
 

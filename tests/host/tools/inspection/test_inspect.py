@@ -258,6 +258,12 @@ def test_the_command_does_not_write_into_the_model(tmp_path, monkeypatch):
     assert (tmp_path / "model_optimized" / "saved_model.pb").exists()
 
 
+def test_the_command_names_a_version_after_its_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(MODELS / "tiny_cnn", "digits/1")
+    assert tfgraft.inspect("digits/1").command.endswith(" digits_1_optimized")
+
+
 def test_the_command_keeps_an_initializer(tmp_path):
     text = """
         v = VarHandleOp(float32[()], shared_name="v"); init = AssignVariableOp(v, 2.0)
