@@ -261,9 +261,12 @@ def dense_on_sequences(x, w):
         (dense_on_sequences, 1024, "MatMul"),
         (dense_on_sequences, 8192, "Identity"),
         (dense_on_rows, 8192, "MatMul"),
+        (lambda x, w: tf.reshape(dense_on_rows(x, w), [-1, 2, 8192]), 8192, "Identity"),
     ],
 )
-def test_a_very_large_product_is_fused_only_if_it_was(tmp_path, dense, units, feeds_the_bias):
+def test_a_very_large_product_is_fused_only_if_it_was_for_plain_rows(
+    tmp_path, dense, units, feeds_the_bias
+):
     root = module(w=tf.Variable(weights(256, units)))
     original = save_module(tmp_path / "in", root, lambda x: dense(x, root.w), ROWS)
     x = weights(4, 256)

@@ -21,7 +21,10 @@ class Packing:
     constants: Counter[int] = field(default_factory=Counter)
     """How many constants of each size were packed once."""
     fused: Collection[int] = ()
-    """The sizes of the upright weights whose product was fused with a bias."""
+    """The sizes of the upright weights that were fused with a bias, for one row per example.
+
+    Unfusing loses a tenth at about eight rows. The tokens of a sequence are usually more.
+    """
 
     def packed_among(self, constants: Iterable[Node]) -> set[Node]:
         """Those that are to stay constants. They are no more than the original had."""
@@ -47,7 +50,7 @@ def fused_sizes(library: Library) -> set[int]:
     return {
         tensor.size
         for value, tensor in _constants(library)
-        if any(map(_bias_uses, _upright_products(value)))
+        if any(map(_is_fused_per_example, _upright_products(value)))
     }
 
 
@@ -66,6 +69,11 @@ def _upright_products(weights: Value) -> list[Node]:
     """With a transpose flag, the fused kernel reads the weights as they are."""
     products = (user for user, index in weights.uses if index == 1 and user.op == "MatMul")
     return [node for node in products if not node.attrs["transpose_b"]]
+
+
+def _is_fused_per_example(product: Node) -> bool:
+    biased = [user for user, _ in _bias_uses(product)]
+    return any(user.op != "Reshape" for node in biased for user in node.consumers)
 
 
 def _bias_uses(node: Node) -> list[tuple[Node, int]]:
