@@ -1,5 +1,6 @@
 """Compute once what several nodes compute alike."""
 
+from collections import Counter
 from collections.abc import Hashable
 
 import tensorflow as tf
@@ -10,7 +11,10 @@ from tfgraft_api import EXACT, Graph, GrapplerItem, Node, Rewriter, ops
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
     first_by_key: dict[Hashable, Node] = {}
     rewriter = Rewriter(item, EXACT)
+    constants = Counter((each.dtype, each.shape) for node in graph if (each := node.tensor))
     for node in filter(_is_mergeable, graph):
+        if node.tensor and constants[node.tensor.dtype, node.tensor.shape] == 1:
+            continue  # Its key would read a weight that can have no equal.
         key = _key(node)
         first = first_by_key.setdefault(key, node)
         if first is node or (not node.is_preserved and rewriter.merge(node, into=first)):
