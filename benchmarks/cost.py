@@ -23,6 +23,7 @@ def of_command(model: Path, out: Path, source: Path | None = None) -> tuple[floa
     path = {"PYTHONPATH": os.pathsep.join(str(source / p) for p in _PACKAGES)} if source else {}
     # With oneDNN, the result of 0.1.0 is wrong for a BERT, and it spends its time on finding why.
     environment = os.environ | path | {"TF_ENABLE_ONEDNN_OPTS": "0"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package is compiled once.
     command = [sys.executable, "-m", "tfgraft", "optimize", model, out, "--json"]
     seconds: dict[int, float] = {}
     peak = 0

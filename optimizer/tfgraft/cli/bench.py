@@ -9,7 +9,6 @@ import typer
 from tfgraft.cli import parameters as shared
 from tfgraft.cli.console import show, show_json, working
 from tfgraft.cli.parameters import model_argument, names
-from tfgraft.runtime.worker import warm_up
 
 
 def bench(
@@ -26,8 +25,7 @@ def bench(
     as_json: shared.Json = False,
 ) -> None:
     """Compare the latency, start-up time and size of two models."""
-    warm_up()
-    with working() as progress:
+    with working(runs_models=True) as progress:
         from tfgraft.report.benchmark import render_benchmark
         from tfgraft.tools.benchmarking import race
 

@@ -19,7 +19,8 @@ from tfgraft.cli import interrupts
 from tfgraft.cli.meter import meter
 from tfgraft.report.text import plain
 from tfgraft.runtime.platforms import NOT_ON_WINDOWS, PlatformWarning, is_windows
-from tfgraft.runtime.starting import import_tensorflow
+from tfgraft.runtime.starting import import_tensorflow, may_fork_after_import
+from tfgraft.runtime.worker import warm_up
 
 _STDOUT, _STDERR = 1, 2
 
@@ -33,7 +34,7 @@ def show_json(data: object) -> None:
 
 
 @contextmanager
-def working() -> Iterator[Callable[[str], None]]:
+def working(*, runs_models: bool = False) -> Iterator[Callable[[str], None]]:
     """Wraps a command's work, and yields a function that shows which step it is at.
 
     Import whatever needs TensorFlow inside the block, and show the result after it.
@@ -43,9 +44,13 @@ def working() -> Iterator[Callable[[str], None]]:
     if is_windows():
         _fail(errors, NOT_ON_WINDOWS)
     try:
-        with errors.status("Loading TensorFlow", spinner=spinner):
-            _import_tensorflow_quietly()
+        if is_first_import := "tensorflow" not in sys.modules:
+            with errors.status("Loading TensorFlow", spinner=spinner):
+                _import_tensorflow_quietly()
         interrupts.check()
+        if runs_models:
+            with _reporting_errors(errors):
+                warm_up(fork=is_first_import and may_fork_after_import())
         with (
             _reporting_errors(errors),
             _reporting_warnings(errors),
@@ -119,8 +124,6 @@ def _redirected(descriptor: int, target: int) -> Iterator[None]:
 
 
 def _import_tensorflow_quietly() -> None:
-    if "tensorflow" in sys.modules:
-        return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Some start-up lines ignore that setting, and are written straight to the descriptor.
     with Path(os.devnull).open("w") as nowhere, _redirected(_STDERR, nowhere.fileno()):

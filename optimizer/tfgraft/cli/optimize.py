@@ -10,7 +10,6 @@ from tfgraft.cli import parameters as shared
 from tfgraft.cli.console import collecting_rarely, show, show_json, working
 from tfgraft.cli.parameters import CHECKS, RUN, SPECIALIZE, assignments, flag, names, names_option
 from tfgraft.model.options import Options
-from tfgraft.runtime.worker import warm_up
 
 
 def optimize(
@@ -139,9 +138,7 @@ def optimize(
         dump_passes=dump_passes,
         html=html,
     )
-    if verify:
-        warm_up()
-    with working() as progress, collecting_rarely():
+    with working(runs_models=verify) as progress, collecting_rarely():
         from tfgraft.driver import optimization
         from tfgraft.model.reading import read_model
         from tfgraft.report.page import render_page

@@ -8,7 +8,6 @@ import typer
 from tfgraft.cli import parameters as shared
 from tfgraft.cli.console import show, show_json, working
 from tfgraft.cli.parameters import names, shapes
-from tfgraft.runtime.worker import warm_up
 
 
 def profile(
@@ -28,8 +27,7 @@ def profile(
 ) -> None:
     """Show where a model's time goes, by op, by name scope and by node."""
     sizes = shapes(set_shape)
-    warm_up()
-    with working() as progress:
+    with working(runs_models=True) as progress:
         from tfgraft.report import api
         from tfgraft.report.profile import render_profile
 

@@ -9,7 +9,6 @@ import typer
 from tfgraft.cli import parameters as shared
 from tfgraft.cli.console import show, show_json, working
 from tfgraft.cli.parameters import CHECKS, assignments, flag, model_argument, names
-from tfgraft.runtime.worker import warm_up
 
 
 def verify(
@@ -39,8 +38,7 @@ def verify(
     """
     shapes, values = shared.shapes(set_shape), assignments("--set-value", set_value)
     new_names = assignments("--rename", rename)
-    warm_up()
-    with working() as progress:
+    with working(runs_models=True) as progress:
         from tfgraft.report.verification import render_verification
         from tfgraft.tools import verifying
         from tfgraft.verification import Status

@@ -18,3 +18,9 @@ def import_tensorflow() -> ModuleType:
         del sys.modules[_EAGER_KERAS]
         gc.freeze()
         gc.enable()
+
+
+def may_fork_after_import() -> bool:
+    """An installed device plugin starts the runtime early, and macOS's libraries forbid a fork."""
+    context = import_module("tensorflow.python.eager.context")
+    return sys.platform == "linux" and context.context_safe() is None

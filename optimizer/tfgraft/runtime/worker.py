@@ -19,6 +19,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 
+from tfgraft.runtime.fork import Fork
 from tfgraft.runtime.platforms import is_windows
 from tfgraft.runtime.starting import import_tensorflow
 
@@ -28,7 +29,10 @@ _START_SECONDS = 600.0
 _LOG_TAIL_BYTES = 2000
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 """Loading a model makes many that live until it is unloaded, which collects them."""
-_BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as w; w.serve()"
+_BOOTSTRAP = (
+    f"import sys; sys.path[:] = sys.argv[3:]; import {__name__} as worker; "
+    "worker.serve(*map(int, sys.argv[1:3]))"
+)
 
 
 class WorkerLost(Exception):
@@ -49,10 +53,10 @@ class Worker:
     def __init__(self) -> None:
         self._child: _Child | None = None
 
-    def start(self) -> _Child:
+    def start(self, *, fork: bool = False) -> _Child:
         """Start the child, unless it runs. This does not wait for it."""
         if self._child is None:
-            self._child = _Child()
+            self._child = _Child(fork)
         return self._child
 
     def call(self, function: Callable[..., T], *args: Any, timeout: float) -> T:
@@ -106,23 +110,25 @@ class _Channel:
 
 
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, fork: bool) -> None:
         ours, theirs = socket.socketpair()
+        our_lifeline, their_lifeline = socket.socketpair()
         self._channel = _Channel(ours)
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._ready = False
-        search_path = [str(Path(entry).absolute()) for entry in sys.path]
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), *search_path],
-                stdin=subprocess.PIPE,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is for the parent, which then stops the child.
+        descriptors = (theirs.fileno(), their_lifeline.fileno())
+
+        def serve_in_fork() -> None:
+            self._channel.close()
+            our_lifeline.close()
+            serve(*descriptors)
+
+        with theirs, their_lifeline:
+            self.process = (
+                Fork(serve_in_fork, self._log.fileno()) if fork else _spawn(descriptors, self._log)
             )
         self.stop = weakref.finalize(
-            self, _stop, os.getpid(), self.process, self._channel, self._log
+            self, _stop, os.getpid(), self.process, self._channel, our_lifeline, self._log
         )
 
     def exchange(self, request: object, timeout: float) -> Any:
@@ -145,10 +151,26 @@ class _Child:
         return self._log.read().decode(errors="replace").strip()
 
 
-def _stop(parent: int, process: subprocess.Popen[bytes], *files: _Channel | IO[bytes]) -> None:
+def _spawn(descriptors: tuple[int, int], log: IO[bytes]) -> subprocess.Popen[bytes]:
+    search_path = [str(Path(entry).absolute()) for entry in sys.path]
+    return subprocess.Popen(
+        [sys.executable, "-c", _BOOTSTRAP, *map(str, descriptors), *search_path],
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        pass_fds=descriptors,
+        start_new_session=True,  # Ctrl-C is for the parent, which then stops the child.
+    )
+
+
+def _stop(
+    parent: int,
+    process: subprocess.Popen[bytes] | Fork,
+    *files: _Channel | socket.socket | IO[bytes],
+) -> None:
     if os.getpid() == parent:
-        with process:
-            process.kill()
+        process.kill()
+        process.wait()
     for file in files:
         file.close()
 
@@ -179,25 +201,27 @@ def borrowed_worker() -> Iterator[Worker]:
         _idle.append(worker)
 
 
-def warm_up() -> None:
-    """Let a worker import TensorFlow while this process does something else."""
-    if not is_windows():  # The command is about to say that it does not run there.
-        with borrowed_worker() as worker:
-            worker.start()
+def warm_up(*, fork: bool = False) -> None:
+    """Let a worker start while this process does something else.
+
+    With `fork` it is a copy of this process, in which TensorFlow must not have run yet.
+    """
+    with borrowed_worker() as worker:
+        worker.start(fork=fork)
 
 
-def serve() -> None:
-    """The child's main function."""
+def serve(requests: int, lifeline: int) -> None:
+    """The child's main function. Its parent holds the other ends of these two sockets."""
     import resource  # Windows lacks it, and `--help` imports this module.
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=[lifeline], daemon=True).start()
     # Otherwise the first session sizes one pool of threads for all that follow.
     os.environ["TF_OVERRIDE_GLOBAL_THREADPOOL"] = "1"
     os.environ["KERAS_BACKEND"] = "tensorflow"  # Whichever the user trains with.
     import_tensorflow()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    channel = _Channel(socket.socket(fileno=int(sys.argv[1])))
+    channel = _Channel(socket.socket(fileno=requests))
     channel.send(True)
     with suppress(EOFError):
         while True:
@@ -215,6 +239,7 @@ def _answer(function: Callable[..., object], args: tuple[Any, ...]) -> tuple[obj
         return None, RuntimeError(traceback.format_exc())
 
 
-def _exit_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _exit_with_parent(lifeline: int) -> None:
+    os.set_blocking(lifeline, True)
+    os.read(lifeline, 1)
     os._exit(1)

@@ -6,6 +6,10 @@ import pytest
 
 from tfgraft.runtime.worker import Worker, WorkerLost, borrowed_worker
 
+HALF_AN_ANSWER = """[
+    bytes(10**6), type("Exit", (), {"__reduce__": lambda _: __import__("os")._exit(7)})()
+]"""
+
 
 def test_a_worker_is_another_process_and_is_kept():
     pids = []
@@ -40,3 +44,9 @@ def test_a_large_array_comes_back_whole_and_writable():
         array = worker.call(np.negative, np.arange(3_000_000), timeout=60)
     np.testing.assert_array_equal(array, -np.arange(3_000_000))
     assert array.flags.writeable
+
+
+@pytest.mark.slow
+def test_a_child_that_ends_within_its_answer_is_lost():
+    with borrowed_worker() as worker, pytest.raises(WorkerLost, match="exited with status 7"):
+        worker.call(eval, HALF_AN_ANSWER, timeout=60)
