@@ -170,7 +170,10 @@ class _Scratch:
         for node in constants:
             if packing is None or node in packed:
                 self.graph.annotate(node, without=(EMBEDDED,))
-            elif EMBEDDED not in node.annotations and _bytes(node) >= MIN_WEIGHT_BYTES:
+            elif EMBEDDED in node.annotations:
+                # A `Switch` takes time too, so the variant that needs none would seem to gain.
+                self._exits.append(self._switch(self.graph.add_constant(0.0)))
+            elif _bytes(node) >= MIN_WEIGHT_BYTES:
                 self._hide(node, packing)
         return Variant(self.graph, [f"{node.name}:0" for node in self._exits])
 
@@ -178,12 +181,15 @@ class _Scratch:
         """Like a variable's read, a `Switch` hands them on uncopied, and as no constant."""
         weights = constant.output
         uses = list(weights.uses)
-        never = self.graph.add("Placeholder", attrs={"dtype": "bool", "shape": []})
-        switch = self.graph.add("Switch", [weights, never.output])
+        switch = self._switch(weights)
         for user, index in uses:
             self.graph.set_input(user, index, switch.outputs[0])
         assert constant.tensor
         packing.keep_unfused(switch.outputs[0], constant.tensor)
+
+    def _switch(self, value: Value) -> Node:
+        never = self.graph.add("Placeholder", attrs={"dtype": "bool", "shape": []})
+        return self.graph.add("Switch", [value, never.output])
 
     def _copy(self, node: Node) -> Node:
         inputs = [self._twin(value) for value in node.inputs]
