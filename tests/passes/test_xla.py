@@ -74,6 +74,12 @@ def test_only_arithmetic_around_a_layer_may_round_anew(user, is_open):
     assert (graph["q"] in support.supported_nodes(graph, ROUNDING)) == is_open
 
 
+@pytest.mark.parametrize(("gate", "is_offered"), [("Erfc", True), ("Square", False)])
+def test_two_steps_are_a_region_only_if_one_is_costly(gate, is_offered):
+    text = f"{INPUTS}h = MatMul(x, random(float32[32, 32])); y = Mul(h, {gate}(h))"
+    assert (gate in compiled_ops(compiled(text, regions.COMPILED))) == is_offered
+
+
 def test_unusual_numbers_come_out_alike():
     unary = "Square Sqrt Rsqrt Reciprocal Exp Tanh Sigmoid Erf Erfc Relu LeakyRelu Abs"
     steps = [f"{name}(h)" for name in (*unary.split(), "Softmax", "LogSoftmax")]

@@ -56,9 +56,12 @@ class Workload:
 
 
 def _made_up(placeholder: NodeDef) -> Array:
-    """Floats in [0, 1), which suit any function, and zeros for the rest, which suit any index."""
+    """Zeros suit any index, and positive floats a root or a logarithm.
+
+    Half of those are above 1, as many activations are: below it, `Erfc` is three times as fast.
+    """
     sizes = [dim.size for dim in attr_of(placeholder, "shape").shape.dim]
     dtype = tf.as_dtype(attr_of(placeholder, "dtype").type)
     if not dtype.is_floating:
         return np.zeros(sizes, dtype.as_numpy_dtype)
-    return np.asarray(np.random.default_rng(0).random(sizes), dtype.as_numpy_dtype)
+    return np.asarray(np.random.default_rng(0).uniform(0, 2, sizes), dtype.as_numpy_dtype)

@@ -17,6 +17,8 @@ from tfgraft_passes.xla.support import supported_nodes
 
 COMPILED, THROUGHOUT = "XLA", "XLA throughout"
 _FEWEST_STEPS = 3
+_COSTLY_STEPS = ("Erf", "Erfc", "Exp", "Sigmoid", "Tanh")
+"""Each counts twice, so that a gated activation such as GELU is a region by itself."""
 _FUSED_ACTIVATIONS = ("Relu", "Relu6", "LeakyRelu")
 _USUAL_SIZE = 64
 
@@ -47,14 +49,16 @@ def _regions(graph: Graph, supported: Collection[Node]) -> list[Region]:
     """Those with enough arithmetic to pay for a call."""
     return [
         region
-        for region in partition(graph, supported.__contains__, min_size=_FEWEST_STEPS)
-        if sum(map(_is_float_work, region)) >= _FEWEST_STEPS
+        for region in partition(graph, supported.__contains__, min_size=2)
+        if sum(map(_steps, region)) >= _FEWEST_STEPS
     ]
 
 
-def _is_float_work(node: Node) -> bool:
+def _steps(node: Node) -> int:
     dtype = node.output.dtype
-    return bool(node.inputs) and node.op not in ops.VIEWS and bool(dtype and dtype.is_floating)
+    if not node.inputs or node.op in ops.VIEWS or not (dtype and dtype.is_floating):
+        return 0
+    return 2 if node.op in _COSTLY_STEPS else 1
 
 
 def _is_layer(node: Node) -> bool:
