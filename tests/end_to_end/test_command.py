@@ -139,3 +139,11 @@ def test_a_missing_argument_is_a_usage_error():
     result = run("optimize", FROZEN)
     assert result.exit_code == 2
     assert "Missing argument" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("closed", [">&-", "<&- >&- 2>&-"])
+def test_it_works_with_closed_standard_streams(tmp_path, closed):
+    command = [sys.executable, "-m", "tfgraft", "optimize", FROZEN, tmp_path / "out.pb"]
+    subprocess.run(["sh", "-c", f'exec "$@" {closed}', "sh", *command], check=True, timeout=120)
+    assert (tmp_path / "out.pb").exists()

@@ -61,6 +61,7 @@ def working(*, runs_models: bool = False) -> Iterator[Callable[[str], None]]:
         ):
             yield set_step
     except KeyboardInterrupt:
+        errors.show_cursor()  # It may have hit a spinner that was only starting.
         _fail(errors, interrupts.MESSAGE)
 
 

@@ -56,7 +56,7 @@ class Workload:
 
 
 def _made_up(placeholder: NodeDef) -> Array:
-    """Zeros suit any index, and positive floats a root or a logarithm.
+    """Zeros suit any index, and positive floats suit a root or a logarithm.
 
     Half of those are above 1, as many activations are: below it, `Erfc` is three times as fast.
     """

@@ -7,7 +7,7 @@ import signal
 import traceback
 from collections.abc import Callable
 
-_STDOUT, _STDERR = 1, 2
+_STDIN, _STDOUT, _STDERR = 0, 1, 2
 
 
 class Fork:
@@ -61,5 +61,6 @@ def _detach(log: int) -> None:
     for number in signal.valid_signals():
         if callable(signal.getsignal(number)):
             signal.signal(number, signal.SIG_DFL)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), _STDIN)
     os.dup2(log, _STDOUT)
     os.dup2(log, _STDERR)
