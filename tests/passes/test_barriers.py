@@ -59,6 +59,25 @@ GRAPHS = {
     "a snapshot that is scaled again": SNAPSHOT.format("Mul", ", 2.0"),
     "a snapshot that is negated again": SNAPSHOT.format("Neg", ""),
 }
+BIASED = """
+    x = Placeholder(float32[2, 2])
+    image = Sin(Mul(Reshape(x, [1, 2, 2, 1]), [1.0, 2.0]))
+    two = Sum(Reshape(Cos(x), [2, 2]), 0)
+    one = Sum(two, 0, keep_dims=True)
+    y = Tanh({})
+"""
+GRAPHS |= {
+    total: BIASED.format(total)
+    for total in (
+        "AddV2(Identity(BiasAdd(image, [1.0, 2.0])), random(float32[1, 2, 2, 1]))",
+        "AddV2(Identity(BiasAdd(image, two)), [0.5])",
+        "AddV2(Identity(BiasAdd(image, two, data_format='NCHW')), [1.0, -1.0])",
+        "AddV2(Identity(BiasAdd(image, two, data_format='NCHW')), random(float32[1, 1, 2, 2]))",
+        "BiasAdd(Identity(AddV2(image, one)), [1.0, -1.0])",
+        "BiasAdd(Identity(AddV2(image, two)), [1.0, -1.0], data_format='NCHW')",
+        "BiasAdd(Identity(BiasAdd(image, two, data_format='NCHW')), [1.0, -1.0])",
+    )
+}
 
 
 @pytest.mark.parametrize("text", GRAPHS.values(), ids=GRAPHS)

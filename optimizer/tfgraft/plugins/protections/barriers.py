@@ -21,7 +21,7 @@ def add_barriers(graph: Graph) -> None:
     _shield_snapshots(graph)
     _shield_padded_channels(graph)
     _shield_unsigned_differences(graph)
-    _shield_lone_biases(graph)
+    _shield_biases(graph)
     _shield_fetched_involutions(graph)
 
 
@@ -55,15 +55,29 @@ def _shield_unsigned_differences(graph: Graph) -> None:
             add_barrier(node.inputs[0], [(node, 0)])
 
 
-def _shield_lone_biases(graph: Graph) -> None:
-    """Grappler adds a wider constant first, after which a bias of one number no longer fits."""
-    for node in graph.find("BiasAdd"):
-        if (bias := node.inputs[1].constant) is not None and bias.size == 1:
-            add_barrier(node.output, [use for use in node.output.uses if _adds_several(use[0])])
+def _shield_biases(graph: Graph) -> None:
+    """Grappler moves a constant into the sum before it, blind to a bias's length and axis."""
+    for inner in graph.find("BiasAdd", *_SUMS):
+        uses = inner.output.uses
+        add_barrier(inner.output, [use for use in uses if _may_misfit(inner, use[0])])
 
 
-def _adds_several(node: Node) -> bool:
-    return node.op in _SUMS and any(v.constant and v.constant.size > 1 for v in node.inputs)
+def _may_misfit(inner: Node, outer: Node) -> bool:
+    if outer.op not in ("BiasAdd", *_SUMS) or "BiasAdd" not in (inner.op, outer.op):
+        return False
+    sizes = next((value.constant.shape for value in outer.inputs if value.constant), ())
+    if not sizes:
+        return False
+    is_other_axis = len(sizes) == 1 and _bias_axis(inner) != _bias_axis(outer)
+    if inner.op == "BiasAdd":
+        length = sizes[_bias_axis(inner)] if len(sizes) > 1 else sizes[0]
+        return is_other_axis or inner.inputs[1].shape != (length,)
+    shapes = (value.shape for value in inner.inputs if value.constant is None)
+    return any(is_other_axis or shape != sizes for shape in shapes if len(shape or ()) == 1)
+
+
+def _bias_axis(node: Node) -> int:
+    return 1 if node.op == "BiasAdd" and node.attrs["data_format"] == "NCHW" else -1
 
 
 def _shield_fetched_involutions(graph: Graph) -> None:
