@@ -19,6 +19,7 @@ PATIENCE = 30.0
 """After so many seconds, a third of the rounds will do."""
 BURST_SECONDS = 0.02
 SLOW_SECONDS = 0.3
+_WARMING_BATCH = 3
 
 Arrays = Mapping[str, np.ndarray]
 Tensors = Mapping[str, tf.Tensor]
@@ -46,8 +47,10 @@ def speedups(
         with suppress(*_PEER_ERRORS):
             engines[name] = (_in_openvino if name == OPENVINO else _load)(path, threads)
     specs = reference.structured_input_signature[1]
-    workloads = (_repeated(samples, n) if samples else _seeded_inputs(specs, n) for n in batches)
-    return [_race(reference, engines, inputs, threads) for inputs in workloads]
+    inputs_of = partial(_repeated, samples) if samples else partial(_seeded_inputs, specs)
+    # After one larger call, malloc keeps its pages. Until then, faulting them in flatters us.
+    reference(**inputs_of(_WARMING_BATCH))
+    return [_race(reference, engines, inputs_of(batch), threads) for batch in batches]
 
 
 def _race(
