@@ -20,11 +20,12 @@ from tfgraft.model.options import Options
 from tfgraft.model.reading import read_model
 from tfgraft.model.releases import release_notes
 from tfgraft.model.staging import Staging
+from tfgraft.model.target import CPU, Target, device_types
 from tfgraft.plugins.idleness import why_unchanged
 from tfgraft.plugins.manager import MAX_ROUNDS, PassManager, PassReport, roles
 from tfgraft.plugins.pipeline import PluginError
 from tfgraft.plugins.references import foreign_ops, with_references
-from tfgraft.plugins.schedule import Pass, Schedule, device_types
+from tfgraft.plugins.schedule import Pass, Schedule
 from tfgraft.transforms.converting import Conversion
 from tfgraft.transforms.specializing import specialize
 from tfgraft.transforms.transform import Transform
@@ -39,6 +40,7 @@ class Attempt:
     """What came of it. The graphs themselves are let go, to make room for verification."""
 
     written: StoredModel
+    targets: list[Target]
     schedule: Schedule
     """The passes that ran."""
     passes: list[PassReport]
@@ -93,8 +95,9 @@ def attempt(
     graphs = [
         graph for meta_graph in model.meta_graphs for graph in meta_graph.graph.library.graphs
     ]
-    pinned_to = device_types(graphs) if schedule.others else set()
-    schedule = schedule.for_devices({options.device, *pinned_to})
+    pinned_to = device_types(node.device for graph in graphs for node in graph.nodes)
+    meant_for = (target.device for target in conversion.targets)
+    schedule = schedule.for_devices({options.device or CPU, *meant_for, *pinned_to})
     for meta_graph in model.meta_graphs:
         meta_graph.graph.library.journal.records_declines = True
     if dumps:
@@ -134,6 +137,7 @@ def attempt(
     notes += _pass_notes(manager, schedule, [e for each in histories for e in each.events])
     return Attempt(
         written=written,
+        targets=conversion.targets,
         schedule=schedule,
         passes=list(manager.reports.values()),
         histories=histories,

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tfgraft.driver.speed import Speed
     from tfgraft.driver.tuning import Contest, Decision
     from tfgraft.model.model import StoredModel
+    from tfgraft.model.target import Target
     from tfgraft.plugins.manager import PassReport
     from tfgraft.verification import Verification
 
@@ -66,6 +67,8 @@ class Report:
     seconds: float
     explanations: list[Explanation] = field(default_factory=list)
     """For the nodes that `explain` names."""
+    targets: list[Target] = field(default_factory=list)
+    """The device that each meta graph of the result is for."""
 
     @property
     def speedup(self) -> float | None:

@@ -53,7 +53,7 @@ _OTHERS = _any_of(
     IsVariableInitialized ResourceGather(Nd)? (Destroy)?TemporaryVariable DisableCopyOnRead
     (Anonymous)?(Mutable(Dense)?)?HashTable(OfTensors)?(V2)? LookupTable(Find|Size|Export)(V2)?
     TensorArray\w* TensorList\w+ EmptyTensorList Stack(Push|Pop|Close)?(V2)?
-    (Scalar|Histogram|Image|Merge|TensorName|Audio)Summary(V2)?
+    (Scalar|Histogram|Image|Merge|Tensor|Audio)Summary(V2)?
     Batch Unbatch _Fused(Conv2D|DepthwiseConv2dNative|MatMul|BatchNormEx)
     """
 )
@@ -63,7 +63,7 @@ _RARER_MATH = _any_of(
     (Uniform)?(Quantize|Requantize|Dequantize)\w* RequantizationRange Bessel\w\d\w? I?R?FFT[3N]D
     Segment(Max|Min|Prod|Sum)V2 SparseSegment\w+ Sparse(MatMul|Softmax|DenseCwise(Add|Div))
     (Dense|Sparse)(CountSparseOutput|ToSparseSetOperation) (Des|S)erialize(Many)?Sparse SetSize
-    Ragged(CountSparseOutput|FillEmptyRows|TensorName(From|To)Variant) Unicode(Script|Transcode)
+    Ragged(CountSparseOutput|FillEmptyRows|Tensor(From|To)Variant) Unicode(Script|Transcode)
     AccumulateNV2 ParallelDynamicStitch ApproxTopK EditDistance UnsortedSegmentJoin ParseTensor
     Eig Lu MatrixSquareRoot Tridiagonal(MatMul|Solve) DecodeAndCropJpeg ExtractJpegShape
     ExtractGlimpse(V2)? ExtractVolumePatches NonMaxSuppressionWithOverlaps DrawBoundingBoxes(V2)?

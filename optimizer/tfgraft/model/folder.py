@@ -16,10 +16,14 @@ from tfgraft_api import Code, StatusError
 GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 VARIABLES_PREFIX = Path("variables/variables")
 ASSET_FOLDERS = ("assets", "assets.extra")
+TFLITE_FILE = "model.tflite"
+SERVING_FILES = ("batching_params.pbtxt", TFLITE_FILE)
+"""Besides these, TensorFlow Serving reads only the model itself and `assets.extra`."""
 ASSETS_COLLECTION = "saved_model_assets"
 _ENTRIES = (
     *GRAPH_FILES,
     *ASSET_FOLDERS,
+    *SERVING_FILES,
     "variables",
     "fingerprint.pb",
     "keras_metadata.pb",

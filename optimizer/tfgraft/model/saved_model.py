@@ -12,7 +12,14 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.saved_model.pywrap_saved_model import fingerprinting
 
 from tfgraft.model.checkpoint import Checkpoint, write_checkpoint
-from tfgraft.model.folder import ASSET_FOLDERS, VARIABLES_PREFIX, copy_files, files_left_behind
+from tfgraft.model.folder import (
+    ASSET_FOLDERS,
+    SERVING_FILES,
+    TFLITE_FILE,
+    VARIABLES_PREFIX,
+    copy_files,
+    files_left_behind,
+)
 from tfgraft.model.loadable import LoadableMetaGraph
 from tfgraft.model.model import Model
 from tfgraft.model.warmup import Warmup
@@ -33,8 +40,14 @@ class SavedModelFolder(Model):
         if self.tensors or self.checkpoint:
             write_checkpoint(path / VARIABLES_PREFIX, self.tensors, self.checkpoint)
         # Keras 2's metadata describes the layers' variables, so it goes when they do.
-        copied = (*ASSET_FOLDERS, *(["keras_metadata.pb"] if self.checkpoint else []))
+        copied = (
+            *ASSET_FOLDERS,
+            *SERVING_FILES,
+            *(["keras_metadata.pb"] if self.checkpoint else []),
+        )
         copy_files(self.source, path, copied)
+        if (path / TFLITE_FILE).exists():
+            self.notes.append(f"{TFLITE_FILE}, which Serving may prefer, was copied as it is.")
         if left := files_left_behind(self.source, copied):
             self.notes.append(f"Dropped from the model's folder: {', '.join(left)}.")
         self.notes += self.warmup.update(path)

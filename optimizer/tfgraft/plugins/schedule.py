@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -13,11 +12,8 @@ from tfgraft.plugins.discovery import Located, installed, locate
 from tfgraft.plugins.registry import Plugin, Registry
 from tfgraft.transforms.compressing import compression
 from tfgraft.transforms.transform import Transform
-from tfgraft_api import Code, Graph, Stage, StatusError, suggestion
+from tfgraft_api import Code, Stage, StatusError, suggestion
 from tfgraft_passes import PASSES, BuiltinPass
-
-_DEVICE_TYPE = re.compile(r"/device:(\w+)|(?:^|/)(cpu|gpu):", re.IGNORECASE)
-
 
 Pass: TypeAlias = Plugin | Transform
 
@@ -156,13 +152,6 @@ def _followers(plugin: Plugin, built_in: Iterable[Plugin]) -> list[Plugin]:
 
 def _at(stage: Stage, plugin: Plugin) -> Plugin:
     return replace(plugin, params=replace(plugin.params, stage=stage))
-
-
-def device_types(graphs: Iterable[Graph]) -> set[str]:
-    """The device types that nodes are pinned to."""
-    devices = {node.device for graph in graphs for node in graph.nodes}
-    found = filter(None, map(_DEVICE_TYPE.search, devices))
-    return {match[1] or match[2] for match in found}
 
 
 def _check_names(names: Iterable[str], known: list[str], kind: str, prefix: str = "") -> None:

@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from tfgraft.driver.summary import ModelStatistics, Report
+from tfgraft.model.target import Target
 from tfgraft.plugins.manager import PassReport
 from tfgraft.report.explanation import render_explanations
 from tfgraft.report.highlights import changed_ops, percent, remarks
@@ -25,6 +26,7 @@ def render_report(report: Report, verbose: bool = False) -> RenderableType:
     return Group(
         *_speed(report),
         *([_changes_table(report)] if verbose else _sizes(report.before, report.after)),
+        *_devices(report.targets),
         _verdict(report, verbose),
         *_tuning(report, verbose),
         *_remarks(report, verbose),
@@ -41,6 +43,16 @@ def _sizes(before: ModelStatistics, after: ModelStatistics) -> Iterator[Renderab
     for title, shown, old, new in rows:
         change = f": {percent(old, new)}" if old and old != new else ""
         yield plain(f"{title:<10}{shown(old)} -> {shown(new)}{change}")
+
+
+def _devices(targets: list[Target]) -> list[RenderableType]:
+    differ = len({target.device for target in targets}) > 1
+    phrases = []
+    for target in targets if differ else targets[:1]:
+        graph = f" for the graph tagged {','.join(target.tags)}" if differ else ""
+        source = f" (from {target.source})" if target.source else ""
+        phrases.append(f"{target.device}{graph}{source}")
+    return [plain(f"{'Device':<10}{'; '.join(phrases)}")] if phrases else []
 
 
 def _verdict(report: Report, verbose: bool) -> RenderableType:

@@ -10,9 +10,10 @@ from tfgraft.model.folder import asset_files, files_left_behind
 from tfgraft.model.loadable import LoadableMetaGraph
 from tfgraft.model.meta_graphs import LOADER_COLLECTIONS, named_by_collections
 from tfgraft.model.model import Format, Model, StoredModel
-from tfgraft.model.opening import open_model
+from tfgraft.model.opening import choose_meta_graphs, open_model
 from tfgraft.model.options import Options
 from tfgraft.model.saved_model import SavedModelFolder
+from tfgraft.model.target import target_of
 from tfgraft.transforms.freezing import tables
 from tfgraft.transforms.freezing.graph_def import GraphDefFreezer
 from tfgraft.transforms.freezing.packing import Packing
@@ -35,6 +36,8 @@ class Conversion:
 
     def __init__(self, stored: StoredModel, options: Options) -> None:
         self._stored, self._options = stored, options
+        self.targets = [target_of(each, options) for each in choose_meta_graphs(stored, options)]
+        """The device of each of the model's meta graphs."""
         self._checkpoint: Checkpoint | None = None
         self._freezers: list[GraphDefFreezer | SavedModelFreezer] = []
         self._gradients: list[CustomGradients] = []
