@@ -7,6 +7,18 @@ import pytest
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
+_LEFT_OUT_IS_AN_ERROR = "error:Left out"
+
+
+def pytest_configure(config):
+    """A pass that is left out fails the test, here or in a process that the test starts.
+
+    A test that expects it says so with `pytest.warns(tfgraft.LeftOutWarning)`.
+    """
+    config.addinivalue_line("filterwarnings", _LEFT_OUT_IS_AN_ERROR)
+    filters = (os.environ.get("PYTHONWARNINGS"), _LEFT_OUT_IS_AN_ERROR)
+    os.environ["PYTHONWARNINGS"] = ",".join(filter(None, filters))
+
 
 @pytest.fixture(scope="session")
 def real_models():

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tfgraft.plugins.live import Installation, PluginWarning, install
     from tfgraft.plugins.registry import Plugin, Registry
     from tfgraft.report.api import Result, optimize, profile
+    from tfgraft.runtime.platforms import LeftOutWarning
     from tfgraft.tools.benchmarking.figures import Benchmark
     from tfgraft.tools.benchmarking.race import bench
     from tfgraft.tools.difference.changes import Diff
@@ -26,6 +27,7 @@ _HOMES = {
     "Diff": "tfgraft.tools.difference.changes",
     "Inspection": "tfgraft.tools.inspection.findings",
     "Installation": "tfgraft.plugins.live",
+    "LeftOutWarning": "tfgraft.runtime.platforms",
     "Plugin": "tfgraft.plugins.registry",
     "PluginWarning": "tfgraft.plugins.live",
     "Profile": "tfgraft.tools.profiling.records",
@@ -47,6 +49,7 @@ __all__ = [
     "Diff",
     "Inspection",
     "Installation",
+    "LeftOutWarning",
     "Plugin",
     "PluginWarning",
     "Profile",

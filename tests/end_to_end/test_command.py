@@ -92,7 +92,8 @@ def tanh_model():
 def test_a_wrong_built_in_pass_is_named_and_left_out(monkeypatch):
     planted = BuiltinPass("planted", RuleSet(wrong), "arithmetic_optimization")
     monkeypatch.setattr("tfgraft.plugins.schedule.PASSES", (*PASSES[:3], planted, *PASSES[3:]))
-    result = tfgraft.optimize(tanh_model())
+    with pytest.warns(tfgraft.LeftOutWarning, match="changed results: planted"):
+        result = tfgraft.optimize(tanh_model())
     assert result.report.left_out == ["planted"]
     assert result.report.verification.status == "verified"
     assert [node.op for node in result.graph_def.node] == ["Placeholder", "Tanh"]

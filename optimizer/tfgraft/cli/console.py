@@ -18,7 +18,7 @@ from rich.console import Console, RenderableType
 from tfgraft.cli import interrupts
 from tfgraft.cli.meter import meter
 from tfgraft.report.text import plain
-from tfgraft.runtime.platforms import NOT_ON_WINDOWS, PlatformWarning, is_windows
+from tfgraft.runtime.platforms import NOT_ON_WINDOWS, LeftOutWarning, PlatformWarning, is_windows
 from tfgraft.runtime.starting import import_tensorflow, may_fork_after_import
 from tfgraft.runtime.worker import warm_up
 
@@ -95,6 +95,8 @@ def _reporting_warnings(errors: Console) -> Iterator[None]:
     usual, shown = warnings.showwarning, set()
 
     def show_warning(message: Warning | str, category: type[Warning], *where: Any) -> None:
+        if category is LeftOutWarning:
+            return  # The summary says it.
         if category is not PlatformWarning:
             usual(message, category, *where)
         elif str(message) not in shown:

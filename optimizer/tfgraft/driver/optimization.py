@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,12 @@ from tfgraft.driver.explanation.dumps import PassDumps
 from tfgraft.driver.explanation.lineage import Lineage, lineages
 from tfgraft.driver.explanation.names import check_names, explain
 from tfgraft.driver.explanation.records import Explanation, History
+from tfgraft.driver.leaving_out import LeftOut, catching_built_ins
 from tfgraft.driver.side_outputs import check_page, stage_dumps, write_page
 from tfgraft.driver.speed import Speed, measure
 from tfgraft.driver.summary import ModelStatistics, Report
 from tfgraft.driver.tuning import Contest, Tuner, tune
-from tfgraft.driver.verifying import BuiltInPassError, Referee, check_flattening
+from tfgraft.driver.verifying import Referee, check_flattening
 from tfgraft.execution.timing import check_threads
 from tfgraft.execution.workload import Workload
 from tfgraft.model.model import Format, StoredModel
@@ -147,11 +148,27 @@ def _stage_result(
     passes, flat = schedule(options), flatten(chosen, rest, staging.format)
     needs_check = options.verify and flat.model is not chosen
     notes = check_flattening(chosen, flat.model, rest, staging.format) if needs_check else []
-    tuner, contest = _tuned(flat.model, flat.options, passes, staging.format, progress)
-    outcome, verification, speed, left_out = _first_right_attempt(
-        flat.model, flat.options, passes, staging, tuner, dumps, progress
+    left_out = LeftOut()
+
+    def build(
+        passes: Schedule, staging: Staging, tuner: Tuner, dumps: PassDumps | None = None
+    ) -> Attempt:
+        allowed, passes = left_out.applied_to(flat.options, passes)
+        with catching_built_ins(passes, staging.format):
+            return attempt(flat.model, allowed, passes, staging, tuner, dumps, progress)
+
+    tuner, contest = left_out.until_right(
+        lambda: _tuned(flat.model, flat.options, staging.format, partial(build, passes), progress)
     )
-    if contest and "xla" in left_out:
+    outcome, verification, speed = _first_right_attempt(
+        flat.model,
+        flat.options,
+        lambda: build(passes, staging, tuner, dumps),
+        lambda fewer, elsewhere: build(fewer, elsewhere, tuner),
+        left_out,
+        progress,
+    )
+    if contest and "xla" in left_out.notes:
         contest = replace(contest, compiled_regions=0)
     before = ModelStatistics.of(original)
     if flat.model is not chosen:
@@ -162,7 +179,7 @@ def _stage_result(
         before=before,
         after=replace(ModelStatistics.of(outcome.written), path=str(out) if out else None),
         passes=outcome.passes,
-        left_out=left_out,
+        left_out=list(left_out.notes),
         frozen_variables=outcome.frozen_variables,
         dropped_functions=[*flat.dropped_functions, *outcome.dropped_functions],
         guarded_inputs=list(outcome.guarded_inputs),
@@ -173,7 +190,7 @@ def _stage_result(
         verification=verification,
         speed=speed if isinstance(speed, Speed) else None,
         why_not_timed=None if isinstance(speed, Speed) else speed,
-        notes=[*outcome.notes, *notes],
+        notes=[*left_out.notes.values(), *outcome.notes, *notes],
         seconds=time.perf_counter() - started,
     )
     histories = [
@@ -197,44 +214,40 @@ def _stage_result(
 
 
 def _tuned(
-    original: StoredModel, options: Options, passes: Schedule, target: Format, progress: Progress
+    original: StoredModel,
+    options: Options,
+    target: Format,
+    build: Callable[[Staging, Tuner], Attempt],
+    progress: Progress,
 ) -> tuple[Tuner, Contest | None]:
     tuner = Tuner(options.tune_budget, options.threads, target is Format.SAVED_MODEL)
-
-    def build(staging: Staging) -> StoredModel:
-        return attempt(original, options, passes, staging, tuner, None, progress).written
-
-    return tuner, tune(original, options, target, tuner, build, progress) if options.tune else None
+    if not options.tune:
+        return tuner, None
+    return tuner, tune(
+        original, options, target, tuner, lambda at: build(at, tuner).written, progress
+    )
 
 
 def _first_right_attempt(
     original: StoredModel,
     options: Options,
-    passes: Schedule,
-    staging: Staging,
-    tuner: Tuner,
-    dumps: PassDumps | None,
+    build: Callable[[], Attempt],
+    retry: Callable[[Schedule, Staging], Attempt],
+    left_out: LeftOut,
     progress: Progress,
-) -> tuple[Attempt, Verification | None, Speed | str, list[str]]:
-    """Also gives its speed or why that is unknown, and the built-in passes found at fault."""
-    left_out: list[str] = []
-
-    def retry(passes: Schedule, staging: Staging, dumps: PassDumps | None = None) -> Attempt:
-        chosen = replace(options, keep_variables=True) if "freezing" in left_out else options
-        return attempt(original, chosen, passes.without(left_out), staging, tuner, dumps, progress)
-
+) -> tuple[Attempt, Verification | None, Speed | str]:
+    """Also gives its speed, or why that is unknown."""
     if not options.verify:
-        return retry(passes, staging, dumps), None, "verification was turned off", left_out
+        return left_out.until_right(build), None, "verification was turned off"
     with Referee(original, options, retry, progress) as referee:
-        while True:
-            outcome = retry(passes, staging, dumps)
-            try:
-                verification = referee.verdict(outcome)
-                break
-            except BuiltInPassError as error:
-                left_out.append(error.name)
+
+        def judged() -> tuple[Attempt, Verification]:
+            outcome = build()
+            return outcome, referee.verdict(outcome)
+
+        outcome, verification = left_out.until_right(judged)
         progress("Timing")
-        return outcome, verification, _speed(referee, outcome, verification, options), left_out
+        return outcome, verification, _speed(referee, outcome, verification, options)
 
 
 def _speed(

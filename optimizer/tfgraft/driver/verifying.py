@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NoReturn, Self
 
 from tfgraft.driver.attempt import Attempt, Progress
+from tfgraft.driver.leaving_out import BuiltInPassError
 from tfgraft.execution.workload import Workload
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.options import Options
@@ -23,14 +24,7 @@ from tfgraft.verification import Measure, Status, Verification, Verifier, blame,
 from tfgraft_api import Code, Lossy, StatusError
 
 _LARGE_MODEL_BYTES = 50 * 2**20
-
-
-class BuiltInPassError(StatusError):
-    """One of our own passes changes the results. The run can go on without it."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(Code.INTERNAL, f'the pass "{name}" changes the model\'s results.')
-        self.name = name
+_CHANGED_RESULTS = "verification found that it changed results"
 
 
 class Referee:
@@ -141,7 +135,7 @@ class Referee:
         if culprit in attempt.lossy:
             raise _loses_too_much(culprit, found, evidence, self._options)
         if attempt.schedule.is_built_in(culprit):
-            raise BuiltInPassError(culprit.name)
+            raise BuiltInPassError(culprit.name, _CHANGED_RESULTS, evidence)
         raise StatusError(
             Code.INTERNAL,
             f"{culprit} changes the model's results:\n  {evidence}\n"
@@ -171,7 +165,7 @@ def _with_earlier(
 
 def _without_passes(attempt: Attempt, evidence: str) -> StatusError:
     if attempt.frozen_variables and attempt.written.format == Format.SAVED_MODEL:
-        return BuiltInPassError("freezing")
+        return BuiltInPassError("freezing", _CHANGED_RESULTS, evidence)
     active = (each.name for each in attempt.passes if each.added or each.removed or each.rewritten)
     optional = {each.name for each in attempt.schedule.passes}
     names = ", ".join(name for name in active if name not in optional) or "writing"

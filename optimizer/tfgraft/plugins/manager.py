@@ -6,9 +6,10 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tfgraft.model.model import MetaGraph, Model
+from tfgraft.plugins import failures
 from tfgraft.plugins.contract import BreachError, Contract, check_input
 from tfgraft.plugins.pipeline import Pipeline
 from tfgraft.plugins.protections import PROTECTIONS, opening_feeds
@@ -32,6 +33,14 @@ from tfgraft_api import (
 )
 
 MAX_ROUNDS = 25
+
+
+class TransformError(StatusError):
+    """One of the host's own passes crashed, or left a broken graph."""
+
+    def __init__(self, name: str, what: str) -> None:
+        super().__init__(Code.INTERNAL, f'the pass "{name}" {what}\n  Nothing was written.')
+        self.name, self.what = name, what
 
 
 @dataclass
@@ -89,7 +98,7 @@ class PassManager:
         return {p: why for pipeline in self._pipelines for p, why in pipeline.refused.items()}
 
     def run(self, schedule: Schedule, in_each_round: Sequence[Transform] = ()) -> None:
-        opening = opening_feeds(library.main for library in self._libraries)
+        opening = _required(opening_feeds(library.main for library in self._libraries))
         self._take_turns(schedule, Stage.FIRST)
         for plugins in schedule.rounds:
             self._settle(schedule, [*plugins, *in_each_round])
@@ -98,7 +107,7 @@ class PassManager:
             self._settle(schedule, [*schedule.rounds[-1], *in_each_round])
         if self._take_turns(schedule, Stage.LAST):
             self._settle(schedule, schedule.clean_up)
-        protections = (opening, *PROTECTIONS) if self.active else ()
+        protections = (opening, *map(_required, PROTECTIONS)) if self.active else ()
         last: list[Pass] = [*protections, *schedule.transforms]
         for each in last:
             self.run_pass(each)
@@ -155,7 +164,12 @@ class PassManager:
         edits = [journal.edits for journal in journals]
         for journal in journals:
             journal.plugin, journal.accuracy = transform.name, transform.accuracy
-        transform.apply(self._model)
+        try:
+            transform.apply(self._model)
+        except (StatusError, OSError, MemoryError):  # The model's fault, or the machine's.
+            raise
+        except Exception as error:
+            raise TransformError(transform.name, f"failed: {failures.describe(error)}") from error
         for journal in journals:
             journal.plugin, journal.accuracy = "", None
         self._check_input()
@@ -216,6 +230,10 @@ def roles(meta_graph: MetaGraph) -> dict[str, str]:
     }
 
 
+def _required(protection: Plugin) -> Plugin:
+    return replace(protection, is_required=True)
+
+
 def _stored_nodes(library: Library) -> int:
     """A file has no nodes for a function's arguments, results and effects."""
     bodies = (function.body for function in library)
@@ -230,5 +248,4 @@ def _check_output(transform: Transform, library: Library) -> None:
     try:
         Contract(library, {}).check()
     except BreachError as breach:
-        message = f'the pass "{transform.name}" {breach.message}\n  Nothing was written.'
-        raise StatusError(Code.INTERNAL, message) from None
+        raise TransformError(transform.name, breach.message) from None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from tfgraft.plugins import failures
 from tfgraft.plugins.contract import BreachError, Contract, malformed
 from tfgraft.plugins.registry import Plugin
 from tfgraft.runtime.item import Chooser, HostItem
+from tfgraft.runtime.shortages import shortage_behind
 from tfgraft_api import Code, Decline, Graph, Settings, StatusError, TooNewError, analysis
 from tfgraft_api.accuracy import Promise, objection
 from tfgraft_api.rules.guards import Guards
@@ -23,7 +24,7 @@ class PluginError(StatusError):
 
     def __init__(self, plugin: Plugin, code: Code, what: str, advice: str = "") -> None:
         super().__init__(code, f"{plugin} {what}\n  Its changes were rolled back. {advice}".strip())
-        self.plugin = plugin
+        self.plugin, self.what = plugin, what
 
 
 @dataclass
@@ -68,10 +69,14 @@ class Pipeline:
                 if journal.edits != edits:
                     contract.check()
         except Decline as refusal:
+            if plugin.is_required:
+                raise PluginError(plugin, Code.INTERNAL, f"failed: {refusal.reason}") from refusal
             self.refused[plugin] = refusal.reason
         except BreachError as breach:
             raise PluginError(plugin, breach.code, breach.message, breach.advice) from None
         except (Exception, SystemExit) as error:
+            if shortage := shortage_behind(error):
+                raise shortage from None
             what = f"failed: {failures.describe(error)}"
             raise PluginError(plugin, failures.code_of(error), what) from error
         finally:
@@ -94,7 +99,8 @@ class Pipeline:
             self._seen[plugin, graph] = stamp
         item = HostItem(graph, self.settings, self.chooser)
         assert plugin.params.optimizer.optimize_func, "registration checks this"
-        with _aborted_means_unchanged(), journal.transaction():
+        may_give_up = nullcontext() if plugin.is_required else _aborted_means_unchanged()
+        with may_give_up, journal.transaction():
             _take_result(graph, plugin.params.optimizer.optimize_func(state, graph, item))
             if journal.shape_reads and journal.edits != journal.edits_at_first_read:
                 Guards().enforce(journal.shape_reads)  # For edits outside any transaction.

@@ -13,6 +13,7 @@ from tfgraft.model.options import Options, PluginSource
 from tfgraft.plugins import failures
 from tfgraft.plugins.discovery import Located, locate
 from tfgraft.plugins.plugin_options import PluginOptions, check_all_read
+from tfgraft.runtime.shortages import MachineError, shortage_behind
 from tfgraft_api import ANY_DEVICE, Code, InitGraph, OptimizerRegistrationParams, StatusError
 from tfgraft_api.validation import check_callback, validate
 
@@ -26,6 +27,8 @@ class Plugin:
     """The file of a compiled plugin, whose kernels its results may need."""
     follows: Plugin | None = None
     """The plugin in whose `followed_by` this built-in pass is."""
+    is_required: bool = False
+    """Whether giving up is a failure, because the result is not safe without its edits."""
 
     def __str__(self) -> str:
         return f'plugin "{self.name}" ({self.origin})'
@@ -62,6 +65,8 @@ class Registry:
         located = replace(located, name=name or located.name)
         try:
             plugin = Plugin(located.name, located.origin, self._params(located), located.library)
+        except MachineError:
+            raise
         except StatusError as error:
             error.add_note(f'plugin "{located.name}" ({located.origin}) was refused')
             raise
@@ -106,6 +111,8 @@ class Registry:
         except StatusError:
             raise
         except (Exception, SystemExit) as error:
+            if shortage := shortage_behind(error):
+                raise shortage from None
             message = f"{step}: {failures.describe(error)}"
             if isinstance(error, KeyError) and (key := next(reversed(options.asked), None)):
                 is_missing = error.args == (key,) and key not in options

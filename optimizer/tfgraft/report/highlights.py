@@ -15,7 +15,6 @@ def listings(report: Report) -> dict[str, list[str]]:
     """The lists of names that the user should know of, by their titles."""
     sized = [name for name in report.guarded_inputs if name not in report.rank_checked_inputs]
     lists = {
-        "Left out, because verification found that it changed results": report.left_out,
         "Variables frozen": report.frozen_variables,
         "Saved functions dropped": report.dropped_functions,
         "Shape check added, so these inputs need their declared sizes": sized,

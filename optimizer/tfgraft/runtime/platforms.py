@@ -9,6 +9,10 @@ class PlatformWarning(UserWarning):
     """A part of the work was left out, because this system or this TensorFlow cannot do it."""
 
 
+class LeftOutWarning(UserWarning):
+    """A built-in pass was at fault, so the result was made without it."""
+
+
 def is_windows() -> bool:
     return sys.platform == "win32"
 

@@ -14,6 +14,10 @@ from tfgraft_api.rules.defining import add_results
 from tfgraft_api.status import Code, StatusError
 
 
+class BrokenReferenceError(StatusError):
+    """The fault of whoever declared the op, and not of the pass that met it."""
+
+
 def reference_of(node: Node) -> Function | None:
     """The function that equals a declared op, or an outlined region. None for any other node."""
     declared = ops.declaration(node.op)
@@ -47,9 +51,10 @@ def _traced(node: Node, declared: ops.Declaration) -> Function:
         add_results(function, returned if isinstance(returned, tuple | list) else [returned])
     except Exception as error:
         cause = error.message if isinstance(error, StatusError) else repr(error)
-        raise StatusError(Code.INTERNAL, f"the reference of {node.op} failed: {cause}") from error
+        message = f"the reference of {node.op} failed: {cause}"
+        raise BrokenReferenceError(Code.INTERNAL, message) from error
     given = [result.attrs["T"].name for result in function.results]
     if given != (promised := [value.dtype.name for value in node.outputs]):
         message = f"the reference of {node.op} gives {given}, but the op's outputs are {promised}."
-        raise StatusError(Code.FAILED_PRECONDITION, message)
+        raise BrokenReferenceError(Code.FAILED_PRECONDITION, message)
     return function

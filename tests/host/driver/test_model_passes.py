@@ -105,6 +105,7 @@ def test_wrong_freezing_is_blamed_and_left_out(monkeypatch, tmp_path):
     with v1_graph() as session:
         x = v1.placeholder(tf.float32, [3], name="x")
         model = save_v1(session, tmp_path / "plain", {"x": x}, {"y": x * tf.Variable(X)})
-    report = tfgraft.optimize(model, passes=[]).report
+    with pytest.warns(tfgraft.LeftOutWarning):
+        report = tfgraft.optimize(model, passes=[]).report
     assert (report.left_out, report.frozen_variables) == (["freezing"], [])
     assert report.verification.status == "verified"

@@ -1,0 +1,59 @@
+"""Failures of the machine, for which no pass, plugin or model is to blame."""
+
+from __future__ import annotations
+
+import errno
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tfgraft_api import Code, StatusError
+
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_MEMORY = "there is not enough memory."
+
+
+class MachineError(StatusError):
+    """Memory or disk space ran out, or a child process was taken away."""
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, then the one that it was raised from, and so on."""
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def shortage_behind(error: BaseException) -> MachineError | None:
+    """What to raise instead, if the machine is at fault, however the error was wrapped."""
+    for cause in causes(error):
+        if isinstance(cause, MachineError):
+            return MachineError(cause.code, cause.message)
+        number = cause.errno if isinstance(cause, OSError) else None
+        if isinstance(cause, MemoryError) or number == errno.ENOMEM:
+            return MachineError(Code.RESOURCE_EXHAUSTED, NO_MEMORY)
+        if number in FULL_DISK:
+            return MachineError(Code.RESOURCE_EXHAUSTED, f"a disk is full: {cause}.")
+    return None
+
+
+def unwritable(place: object, error: OSError) -> MachineError:
+    """`place` is None for the temporary folder."""
+    is_full = error.errno in FULL_DISK
+    way_out = " Free some disk space." if is_full else ""
+    if place is None:
+        place = f"The temporary folder {tempfile.tempdir or ''}".strip()
+        way_out += " To use another folder, set TMPDIR."
+    return MachineError(
+        Code.RESOURCE_EXHAUSTED if is_full else Code.UNAVAILABLE,
+        f"{place} cannot be written: {error.strerror or error}. Nothing was changed.{way_out}",
+    )
+
+
+@contextmanager
+def writing_to(place: object = None) -> Iterator[None]:
+    """Says where a write failed, which the system does not. By default, the temporary folder."""
+    try:
+        yield
+    except OSError as error:
+        raise unwritable(place, error) from None
