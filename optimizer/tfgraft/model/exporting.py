@@ -1,123 +1,107 @@
-"""Make a SavedModel of a Keras file or of a Python object, with the stock exporters."""
+"""Make a SavedModel of a Keras file or of a Python object."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
 from tfgraft.model.folder import model_files
-from tfgraft.model.foreign import KERAS_FOLDER_FILES, is_hdf5
-from tfgraft.model.model import Export
+from tfgraft.model.foreign import KERAS_FOLDER_FILES, is_architecture, weights_beside
+from tfgraft.model.keras_files import gist, load_keras_file
+from tfgraft.model.keras_models import Arrays, export_predict, keras_of, predictions, save_keras_2
+from tfgraft.model.model import Export, KerasSignature
 from tfgraft.runtime.memory import limit_memory
 from tfgraft.runtime.scratch import Scratch
 from tfgraft.runtime.worker import Worker, WorkerLost
 from tfgraft_api import Code, StatusError
 
+T = TypeVar("T")
+
 _SECONDS = 600.0
 _MEMORY = 8 * 2**30
-_SIGNS_OF_CUSTOM_CODE = ("safe_mode", "Could not locate", "custom_object", "cannot be imported")
-_IN_PYTHON = (
-    "If you trust it, load it yourself, and pass the model in Python:\n"
-    "  model = keras.saving.load_model(PATH, custom_objects={...}, safe_mode=False)\n"
-    "  tfgraft.optimize(model).save(OUT)"
-)
 _TRACE_IT = "Pass function.get_concrete_function(tf.TensorSpec(SHAPE, DTYPE), ...)."
 
 
 def export_keras_file(path: Path) -> Export:
-    """A new process does it, so that its Keras state is not the caller's, nor its names."""
+    export = Export(Scratch(), path)
+    return replace(export, keras=_with_keras_file(path, _export_loaded, export.folder))
+
+
+def keras_predictions(export: Export, requests: Sequence[Arrays]) -> list[Arrays | str]:
+    """What the Keras model behind an export predicts for each request, or why it fails."""
+    assert export.keras
+    if export.file:
+        return _with_keras_file(export.file, predictions, export.keras, requests)
+    return predictions(export.model, export.keras, requests)
+
+
+def _with_keras_file(path: Path, function: Callable[..., T], *args: Any) -> T:
+    """Call `function(model, *args)` in a new process, which has none of our Keras's state."""
     files = list(model_files(path, KERAS_FOLDER_FILES)) if path.is_dir() else [path]
+    if is_architecture(path):
+        files.append(weights_beside(path))
     size = sum(file.stat().st_size for file in files)
-    export = Export(Scratch(), path, "Keras")
-    suffix = "" if path.is_dir() else ".h5" if is_hdf5(path) else ".keras"  # Keras goes by that.
-    link = export.storage.path / f"given{suffix}"
-    link.symlink_to(path.absolute())
     try:
         with closing(Worker()) as worker:
-            arguments = (link, export.folder, _MEMORY + 16 * size)
-            worker.call(_load_and_export, *arguments, timeout=_SECONDS + size / 2**20)
+            arguments = (path.absolute(), _MEMORY + 16 * size, function, args)
+            result: T = worker.call(_load_and_call, *arguments, timeout=_SECONDS + size / 2**20)
+            return result
     except WorkerLost as lost:
-        message = f"{path} cannot be loaded: Keras {lost.cause}."
-        raise StatusError(Code.ABORTED, message) from None
+        raise StatusError(Code.ABORTED, f"{path} cannot be run: Keras {lost.cause}.") from None
     except StatusError as error:
-        message = f"{path} {error.message}".replace(str(link), str(path))
-        raise StatusError(error.code, message) from None
-    finally:
-        link.unlink()
-    return export
+        raise StatusError(error.code, f"{path} {error.message}") from None
 
 
-def _load_and_export(file: Path, folder: Path, memory: int) -> None:
+def _load_and_call(file: Path, memory: int, function: Callable[..., T], args: Sequence[Any]) -> T:
     """In the child. An error is the rest of a sentence that starts with the file's name."""
-    import keras
-
+    tf.config.set_visible_devices([], "GPU")
     limit_memory(memory)
-    keras.utils.set_random_seed(0)  # Layers draw seeds, which the export then holds.
+    return function(load_keras_file(file), *args)
+
+
+def _export_loaded(model: Any, folder: Path) -> KerasSignature:
     try:
-        model = keras.saving.load_model(file, compile=False, safe_mode=True)
-    except Exception as error:
-        raise _why_not_loaded(error) from None
-    try:
-        model.export(str(folder), verbose=False)
+        return export_predict(model, folder)
     except Exception as error:
         raise StatusError(
             Code.FAILED_PRECONDITION,
-            f"cannot be exported by Keras: {_gist(error)}\nLoad it in Python, call it once on "
+            f"cannot be exported by Keras: {gist(error)}\nLoad it in Python, call it once on "
             "an input, and pass the model to tfgraft.optimize.",
         ) from None
 
 
-def _why_not_loaded(error: Exception) -> StatusError:
-    causes = list(_causes(error))
-    for cause in reversed(causes):
-        if any(sign in _without_config(cause) for sign in _SIGNS_OF_CUSTOM_CODE):
-            message = f"needs custom code, which tfgraft does not run. {_first_sentence(cause)}"
-            return StatusError(Code.FAILED_PRECONDITION, f"{message}\n{_IN_PYTHON}")
-    if "No model config" in str(error):
-        return StatusError(
-            Code.INVALID_ARGUMENT,
-            "holds weights but no model. Build the model in Python, load these weights into it, "
-            "and pass the model to tfgraft.optimize.",
-        )
-    return StatusError(
-        Code.DATA_LOSS,
-        f"cannot be loaded by Keras: {_gist(causes[-1])}\nIf it is damaged, copy it again. If "
-        "Keras 2 wrote it, load it with tf_keras, and pass the model to tfgraft.optimize.",
-    )
-
-
 def export_object(model: Any) -> Export:
     """The model is traced and read, and nothing is set on it."""
-    import keras
-
-    kind = type(model).__name__
+    kind, keras = type(model).__name__, keras_of(model)
     is_function = isinstance(model, tf.types.experimental.Callable)
     is_loaded = isinstance(model, tf.__internal__.tracking.Trackable) and hasattr(
         model, "signatures"
     )
-    if not (is_function or is_loaded or isinstance(model, keras.Model | tf.Module)):
+    if not (is_function or is_loaded or keras or isinstance(model, tf.Module)):
         raise StatusError(
             Code.INVALID_ARGUMENT,
             "A model is a path, a GraphDef, a Keras model, a tf.Module or a tf.function, "
             f"not a {kind}.",
         )
-    export = Export(Scratch(), None, "Keras" if isinstance(model, keras.Model) else "TensorFlow")
+    export = Export(Scratch(), None)
     folder = str(export.folder)
     try:
-        if isinstance(model, keras.Model):
-            model.export(folder, verbose=False)
-        elif is_function:
+        if keras and (keras.__name__ == "keras" or not is_loaded):
+            save = export_predict if keras.__name__ == "keras" else save_keras_2
+            return replace(export, keras=save(model, export.folder), model=model)
+        if is_function:
             _save_function(model, folder)
         else:
             tf.saved_model.save(model, folder, dict(model.signatures) if is_loaded else None)
     except StatusError:
         raise
     except Exception as error:  # Tracing runs the caller's code, which may raise anything.
-        message = f"{export.exporter} cannot export this {kind}: {_gist(error)}"
+        message = f"{'Keras' if keras else 'TensorFlow'} cannot export this {kind}: {gist(error)}"
         raise StatusError(Code.INVALID_ARGUMENT, message) from error
     return export
 
@@ -138,23 +122,3 @@ def _save_function(function: Any, folder: str) -> None:
     root.serve = function
     root._captured = [*trace.variables, *(owner() for owner in owners if owner)]
     tf.saved_model.save(root, folder, signatures=trace)
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def _without_config(error: BaseException) -> str:
-    """Keras quotes whole configurations."""
-    return str(error).partition("config=")[0].partition("Full object config")[0]
-
-
-def _first_sentence(error: BaseException) -> str:
-    return f"Keras says: {_gist(error).partition('. ')[0].rstrip('.')}."
-
-
-def _gist(error: BaseException) -> str:
-    text = " ".join(_without_config(error).split()) or type(error).__name__
-    return text if len(text) <= 400 else f"{text[:200]} ... {text[-200:]}"

@@ -1,8 +1,11 @@
 """Recognize what people pass in place of a model, to say how to get one."""
 
 import os
+import re
 import zipfile
 from pathlib import Path
+
+from tfgraft_api import Code, StatusError
 
 KERAS_FOLDER_FILES = ("config.json", "metadata.json", "model.weights.h5", "assets")
 
@@ -32,6 +35,10 @@ _HUGGING_FACE = (
     "is a Hugging Face checkpoint, which has weights but no graph. Export it with "
     "model.save_pretrained(OUT, saved_model=True), and pass OUT/saved_model/1."
 )
+_TENSORFLOW_JS = (
+    "is a TensorFlow.js model. Pass the model that it was converted from, or make an .h5 file with "
+    "tensorflowjs_converter --input_format tfjs_layers_model --output_format keras."
+)
 _WEB_PAGE = "is a web page, not a model. Download the raw file."
 _WIDE_TEXT = "is UTF-16 or UTF-32 text. Save it as UTF-8."
 
@@ -60,20 +67,44 @@ _BY_SUFFIX = {
 }
 _MODEL_SUFFIXES = (".pb", ".pbtxt", ".meta", ".keras", ".h5", ".tflite", ".onnx")
 _MOST_SUGGESTIONS = 5
+_WEIGHTS_ENDINGS = (".h5", ".weights.h5", "_weights.h5", ".hdf5")
+_JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
 
 
 def is_hdf5(path: Path) -> bool:
     return _head(path).startswith(_HDF5)
 
 
+def is_architecture(path: Path) -> bool:
+    """Whether it is what a Keras model's `to_json` gives."""
+    if not (path.is_file() and _JSON_OBJECT.match(_head(path))):
+        return False
+    return b'"class_name"' in _head(path) and describe_foreign(path) is None
+
+
+def weights_beside(architecture: Path) -> Path:
+    """Only one file of the same name counts: other weights may fit too, and be wrong."""
+    named = [architecture.with_name(architecture.stem + ending) for ending in _WEIGHTS_ENDINGS]
+    found = [path for path in named if path.is_file()]
+    if len(found) == 1:
+        return found[0]
+    way_out = (
+        f"Both {found[0]} and {found[1]} could hold its weights. Move the wrong one away."
+        if found
+        else f"Put its weights beside it as {named[0]}, and pass it again."
+    )
+    message = f"{architecture} is the architecture of a Keras model. {way_out}"
+    raise StatusError(Code.FAILED_PRECONDITION, message)
+
+
 def is_keras(path: Path) -> bool:
-    """Whether it is for Keras to load: its zip file, the same unpacked, or HDF5."""
+    """Whether it is for Keras to load: its zip file, the same unpacked, HDF5 or an architecture."""
     if path.is_dir():
         return (path / "config.json").is_file() and (path / "metadata.json").is_file()
     if not path.is_file():
         return False
     if not _head(path).startswith(_ZIP):
-        return is_hdf5(path)
+        return is_hdf5(path) or is_architecture(path)
     try:
         with zipfile.ZipFile(path) as archive:
             return {"config.json", "metadata.json"}.issubset(archive.namelist())
@@ -143,6 +174,8 @@ def describe_foreign(path: Path) -> str | None:
         return _ARCHIVE
     if by_content:
         return by_content
+    if _JSON_OBJECT.match(head) and re.search(rb'"(modelTopology|weightsManifest)"', head):
+        return _TENSORFLOW_JS
     if head[4:8] == b"TFL3":
         return _TFLITE
     if path.suffix == ".index" or path.suffix.startswith(".data-"):

@@ -27,12 +27,30 @@ class Format(StrEnum):
 
 
 @dataclass(frozen=True)
+class KerasSignature:
+    """Which of a Keras model's inputs and outputs have which keys in its default signature."""
+
+    arguments: tuple[Any, ...]
+    """Specs, in the model's own lists and dictionaries."""
+    input_keys: tuple[str, ...]
+    output_keys: tuple[str, ...]
+    """Both are in the order of `tf.nest.flatten`."""
+
+
+@dataclass(frozen=True)
 class Export:
     """A temporary SavedModel that stands for a Keras file or a Python object."""
 
     storage: Scratch
     file: Path | None
-    exporter: str
+    keras: KerasSignature | None = None
+    """Set if the original is a Keras model's `predict`."""
+    model: Any = field(default=None, repr=False)
+    """That model, if it was given in memory."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Not every model can be pickled, and a finished run has no need of it."""
+        return vars(self) | {"model": None}
 
     @property
     def folder(self) -> Path:

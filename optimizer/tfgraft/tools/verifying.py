@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any, Literal
 
 from tfgraft import verification
@@ -13,6 +14,7 @@ from tfgraft.model.reading import Source, read_model
 from tfgraft.runtime.worker import warm_up
 from tfgraft.transforms.flattening import flatten
 from tfgraft.transforms.outputs import choose_outputs
+from tfgraft.verification.predictions import compare_with_predict, with_predict
 from tfgraft_api import Code, StatusError
 
 
@@ -59,10 +61,12 @@ def verify(
         raise StatusError(Code.INVALID_ARGUMENT, "--cut needs --inputs, to say where to cut.")
     warm_up()
     first, second = read_model(original), read_model(optimized)
+    predicted = [compare_with_predict(each, options) for each in (first, second)]
     first, options = choose_outputs(first, options, second.format)
     # A cut inside a function is compared with the original as that is inlined around it.
     flat = flatten(first, options, second.format)
     is_inlined = flat.model is not first
     notes = check_flattening(first, flat.model, options, second.format) if is_inlined else []
     found = verification.verify(flat.model, second, flat.options)
-    return replace(found, summary=" ".join([found.summary, *notes]))
+    found = replace(found, summary=" ".join([found.summary, *notes]))
+    return reduce(with_predict, predicted, found)

@@ -34,7 +34,7 @@ def test_a_keras_model_is_optimized_and_left_as_it_was(tmp_path):
     model = network(keras.layers.BatchNormalization())
     expected, attributes = model(BATCH), set(vars(model))
     result = tfgraft.optimize(model, verify=False)
-    assert len(result.report.frozen_variables) in (6, 12)  # Keras 3.13 exports each twice.
+    assert len(result.report.frozen_variables) == 6
     assert result.report.before.path is None
     np.testing.assert_allclose(saved_answer(result, tmp_path / "out", BATCH), expected, 1e-5)
     np.testing.assert_array_equal(model(BATCH), expected)
