@@ -20,7 +20,7 @@ from tfgraft.cli.meter import meter
 from tfgraft.report.text import plain
 from tfgraft.runtime.platforms import NOT_ON_WINDOWS, LeftOutWarning, PlatformWarning, is_windows
 from tfgraft.runtime.starting import import_tensorflow, may_fork_after_import
-from tfgraft.runtime.worker import warm_up
+from tfgraft.runtime.worker import warm_up, warm_up_other_setting
 
 _STDOUT, _STDERR = 1, 2
 
@@ -34,7 +34,9 @@ def show_json(data: object) -> None:
 
 
 @contextmanager
-def working(*, runs_models: bool = False) -> Iterator[Callable[[str], None]]:
+def working(
+    *, runs_models: bool = False, verifies: bool = False
+) -> Iterator[Callable[[str], None]]:
     """Wraps a command's work, and yields a function that shows which step it is at.
 
     Import whatever needs TensorFlow inside the block, and show the result after it.
@@ -44,13 +46,14 @@ def working(*, runs_models: bool = False) -> Iterator[Callable[[str], None]]:
     if is_windows():
         _fail(errors, NOT_ON_WINDOWS)
     try:
+        if verifies:
+            warm_up_other_setting()
         if is_first_import := "tensorflow" not in sys.modules:
             with errors.status("Loading TensorFlow", spinner=spinner):
                 _import_tensorflow_quietly()
         interrupts.check()
-        if runs_models:
-            with _reporting_errors(errors):
-                warm_up(fork=is_first_import and may_fork_after_import())
+        if runs_models or verifies:
+            warm_up(fork=is_first_import and may_fork_after_import())
         with (
             _reporting_errors(errors),
             _reporting_warnings(errors),

@@ -38,7 +38,7 @@ def verify(
     """
     shapes, values = shared.shapes(set_shape), assignments("--set-value", set_value)
     new_names = assignments("--rename", rename)
-    with working(runs_models=True) as progress:
+    with working(verifies=True) as progress:
         from tfgraft.report.verification import render_verification
         from tfgraft.tools import verifying
         from tfgraft.verification import Status

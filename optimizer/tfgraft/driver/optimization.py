@@ -29,12 +29,12 @@ from tfgraft.model.options import Options
 from tfgraft.model.staging import Staging, output_format
 from tfgraft.plugins.schedule import Schedule, schedule
 from tfgraft.runtime.scratch import Scratch
+from tfgraft.runtime.shortages import NO_MEMORY
 from tfgraft.transforms.flattening import flatten
 from tfgraft.transforms.outputs import choose_outputs
 from tfgraft.verification import Verification
 from tfgraft.verification.workloads import find_workloads
 from tfgraft_api import Code, Event, StatusError
-from tfgraft_api.validation import check_device_type
 
 _LONGEST_TUNING = 24 * 3600
 
@@ -187,6 +187,7 @@ def _stage_result(
         libraries=[str(library) for library in outcome.libraries if outcome.foreign_ops],
         tuning=outcome.decisions,
         contest=contest,
+        targets=outcome.targets,
         verification=verification,
         speed=speed if isinstance(speed, Speed) else None,
         why_not_timed=None if isinstance(speed, Speed) else speed,
@@ -259,10 +260,11 @@ def _speed(
         return measure(workloads, options)
     except StatusError as error:
         return error.message.partition("\n")[0].removesuffix(".")
+    except MemoryError:
+        return NO_MEMORY.removesuffix(".")
 
 
 def _check_options(options: Options) -> None:
-    check_device_type(options.device, "the device")
     check_threads(options.threads)
     for name in ("set_shape", "set_value", "rename"):
         if not isinstance(given := getattr(options, name), Mapping):

@@ -60,8 +60,8 @@ class Referee:
 
     def workloads(self, attempt: Attempt, verdict: Verification) -> list[Workload]:
         """A call to time the original and the result on. Raises `StatusError` if there is none."""
-        if self._options.device.upper() != "CPU":
-            reason = f"it is meant for the device {self._options.device}, and not for this CPU"
+        if not any(target.is_cpu for target in attempt.targets):
+            reason = f"it is meant for the device {attempt.targets[0].device}, and not for this CPU"
         elif verdict.references:
             reason = f"there is no kernel here for {', '.join(verdict.references)}"
         elif verdict.status != Status.VERIFIED:

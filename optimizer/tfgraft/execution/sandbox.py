@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,7 +27,9 @@ from tfgraft.model.folder import VARIABLES_PREFIX, model_files
 from tfgraft.model.graph_defs import bodies
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.plugins.native.library import load_kernels
+from tfgraft.runtime import onednn
 from tfgraft.runtime.scratch import Scratch
+from tfgraft.runtime.shortages import WorkerKilledError, unwritable, writing_to
 from tfgraft.runtime.worker import Worker, WorkerLost
 from tfgraft_api import Code, StatusError, ops
 
@@ -38,6 +42,7 @@ LOAD_PATIENCE = 6.0
 _MEMORY = 2 * 2**30
 _RESULT_BYTES = 128 * 2**20
 _MAX_REASON = 300
+_JOB = "runs the model"
 _FEED_INSTEAD = "; name the tensors to feed in --inputs"
 
 
@@ -103,7 +108,8 @@ class Sandbox:
         sanitize(graph_def, _link_files(model, folder), spec.trusted, harmless)
         if instrument is not None:
             instrument(graph_def)
-        (folder / "saved_model.pb").write_bytes(saved.SerializeToString())
+        with writing_to():
+            (folder / "saved_model.pb").write_bytes(saved.SerializeToString())
 
         self._result_bytes = _RESULT_BYTES + model.size + 64 * spec.sample_bytes
         memory = _MEMORY + 16 * model.size + 512 * spec.sample_bytes + 2**15 * nodes
@@ -120,6 +126,10 @@ class Sandbox:
 
     def close(self) -> None:
         self._scratch.close()
+
+    def move_to(self, worker: Worker) -> None:
+        """From now on, that process runs it."""
+        self._worker, self._running = worker, False
 
     def start(self, loader: Loader, *, grappler: bool, fresh: bool) -> Failure | None:
         """Load it. Unless it is to be timed, it takes the place of the worker's other models."""
@@ -159,15 +169,26 @@ class Sandbox:
         return self.attempt(function, self.source, *args, patience=patience)
 
     def attempt(self, function: Callable[..., T], *args: Any, patience: float) -> T | Failure:
-        """Call a function in the worker, in whatever state that is."""
+        """Call a function in the worker, in whatever state that is. Raises `MachineError`."""
         try:
             return self._worker.call(function, *args, timeout=patience * self._seconds)
         except StatusError as error:
+            if (full := os.strerror(errno.ENOSPC)) in error.message:  # It logs its lookups there.
+                raise unwritable(None, OSError(errno.ENOSPC, full)) from None
             return _explain(error)
         except WorkerLost as lost:
             self._running = False
+            if lost.is_external:
+                raise WorkerKilledError(_JOB, lost) from None
             last_words = "" if lost.timed_out else lost.log.rpartition("\n")[2][:_MAX_REASON]
             return Failure(Cause.LOST, f"it {lost.cause}{': ' if last_words else ''}{last_words}")
+
+
+def uses_onednn(worker: Worker) -> bool:
+    try:
+        return worker.call(onednn.is_on, timeout=LOAD_PATIENCE * CALL_SECONDS)
+    except WorkerLost as lost:
+        raise WorkerKilledError(_JOB, lost) from None
 
 
 def unload(worker: Worker) -> None:
@@ -179,17 +200,18 @@ def unload(worker: Worker) -> None:
 
 def _link_files(model: StoredModel, folder: Path) -> list[str]:
     """Put the checkpoint and the assets where a loader looks, and return their paths there."""
-    (folder / VARIABLES_PREFIX).parent.mkdir()
-    for file in checkpoint_files(model.checkpoint) if model.checkpoint else []:
-        (folder / VARIABLES_PREFIX).with_suffix(file.suffix).symlink_to(file.absolute())
-    readable = [CHECKPOINT]
+    files = checkpoint_files(model.checkpoint) if model.checkpoint else []
+    links = {Path(VARIABLES_PREFIX).with_suffix(file.suffix): file for file in files}
+    assets = {}
     if model.format is Format.SAVED_MODEL and model.path is not None:
         for asset in model_files(model.path, ("assets",)):
-            inside = Path("assets", *asset.relative_to(model.path).parts[1:])
+            assets[Path("assets", *asset.relative_to(model.path).parts[1:])] = asset
+    with writing_to():
+        (folder / VARIABLES_PREFIX).parent.mkdir()
+        for inside, file in (links | assets).items():
             (folder / inside).parent.mkdir(parents=True, exist_ok=True)
-            (folder / inside).symlink_to(asset.absolute())
-            readable.append(f"./{inside}")
-    return readable
+            (folder / inside).symlink_to(file.absolute())
+    return [CHECKPOINT, *(f"./{inside}" for inside in assets)]
 
 
 def _why_refused(op: str) -> str:

@@ -109,6 +109,8 @@ class Checkpoint:
                     )
             else:
                 value = self._reader.get_tensor(key)
+        except tf.errors.ResourceExhaustedError:
+            raise MemoryError from None
         except _READ_ERRORS as error:
             raise self._damaged(f'"{key}" cannot be read ({error})') from None
         return np.asarray(value, dtype=dtype.as_numpy_dtype)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import shutil
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from tfgraft.model.folder import copy_files
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.replacing import absolute, check_replaceable, check_unused
 from tfgraft.runtime.scratch import Scratch
+from tfgraft.runtime.shortages import unwritable
 from tfgraft_api import Code, StatusError
 
 SUFFIXES = {
@@ -75,7 +75,7 @@ class Staging:
                 beside = next(folder for folder in self._out.parents if folder.exists())
             self._folder = Scratch(beside)
         except OSError as error:
-            raise self._write_error(error) from None
+            raise unwritable(self._out, error) from None
         self._root = self._folder.path
         self.path = self._root / "new" / f"model{SUFFIXES[target]}"
         """Where to write. Its folder exists, and it does not."""
@@ -89,7 +89,7 @@ class Staging:
     ) -> None:
         self._folder.close()
         if isinstance(error, OSError):
-            raise self._write_error(error) from None
+            raise unwritable(self._out, error) from None
 
     def clear(self) -> None:
         """Discard what was written, for another attempt."""
@@ -140,14 +140,6 @@ class Staging:
                 f"Choose another path, or add --force to replace {what}.",
             )
         return existing
-
-    def _write_error(self, error: OSError) -> StatusError:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        return StatusError(
-            Code.RESOURCE_EXHAUSTED if is_full else Code.UNAVAILABLE,
-            f"{self._out or 'The result'} cannot be written: {error.strerror or error}. "
-            f"Nothing was changed.{' Free some disk space.' if is_full else ''}",
-        )
 
 
 def publish_copy(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -17,6 +17,7 @@ from tfgraft.plugins.registry import Plugin
 from tfgraft.plugins.schedule import Pass, Schedule
 from tfgraft.runtime.item import Chooser
 from tfgraft.runtime.progress import counting
+from tfgraft.runtime.shortages import shortage_behind
 from tfgraft.transforms.transform import Transform
 from tfgraft_api import (
     Code,
@@ -69,7 +70,14 @@ class PassReport:
 class PassManager:
     """Runs each pass on every meta graph of one model."""
 
-    def __init__(self, model: Model, settings: Settings, chooser: Chooser | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        settings: Settings,
+        chooser: Chooser | None = None,
+        devices: Mapping[tuple[str, ...], str] | None = None,
+    ) -> None:
+        """`devices` says, by tags, which meta graphs are for another device than `settings`."""
         self.before_pass: Callable[[Pass], None] = lambda each: None
         self.after_change: Callable[[Pass, Graph], None] = lambda each, graph: None
         self.explains: Callable[[Node], bool] = lambda node: False
@@ -83,8 +91,10 @@ class PassManager:
         self.is_settled = True
         """False if the passes were still finding work after `MAX_ROUNDS`."""
         self._model = model
+        own = {tags: replace(settings, device=device) for tags, device in (devices or {}).items()}
         self._pipelines = [
-            Pipeline(meta_graph.graph, settings, chooser) for meta_graph in model.meta_graphs
+            Pipeline(each.graph, own.get(each.tags, settings), chooser)
+            for each in model.meta_graphs
         ]
         self._libraries = [meta_graph.graph.library for meta_graph in model.meta_graphs]
         self._is_input_checked = False
@@ -166,9 +176,11 @@ class PassManager:
             journal.plugin, journal.accuracy = transform.name, transform.accuracy
         try:
             transform.apply(self._model)
-        except (StatusError, OSError, MemoryError):  # The model's fault, or the machine's.
+        except (StatusError, OSError):  # These say what is wrong with the model, or a file.
             raise
         except Exception as error:
+            if shortage := shortage_behind(error):
+                raise shortage from None
             raise TransformError(transform.name, f"failed: {failures.describe(error)}") from error
         for journal in journals:
             journal.plugin, journal.accuracy = "", None

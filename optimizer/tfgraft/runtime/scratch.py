@@ -11,12 +11,13 @@ import shutil
 import stat
 import tempfile
 import weakref
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Literal, get_args
 from urllib.parse import quote
 
 from tfgraft.runtime.platforms import NOT_ON_WINDOWS, is_windows
+from tfgraft.runtime.shortages import writing_to
 
 if is_windows():
     raise ImportError(NOT_ON_WINDOWS)
@@ -38,6 +39,10 @@ class Scratch:
             _clear_abandoned(Path(tempfile.gettempdir()))
         if parent is not None:
             _clear_abandoned(parent)
+        with writing_to() if parent is None else nullcontext():
+            self._create(parent, prefix)
+
+    def _create(self, parent: Path | None, prefix: Prefix) -> None:
         self._root = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).absolute()
         self._creator = os.getpid()
         self.path = self._root / _FILES

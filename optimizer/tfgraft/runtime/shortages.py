@@ -3,18 +3,43 @@
 from __future__ import annotations
 
 import errno
+import mmap
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import tensorflow as tf
+
+from tfgraft.runtime.worker import WorkerLost
 from tfgraft_api import Code, StatusError
 
-FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 NO_MEMORY = "there is not enough memory."
 
 
 class MachineError(StatusError):
     """Memory or disk space ran out, or a child process was taken away."""
+
+
+class WorkerKilledError(MachineError):
+    """Something outside ended the process, or kept it from starting."""
+
+    def __init__(self, job: str, lost: WorkerLost) -> None:
+        last_words = "" if "killed" in lost.cause else lost.log.rpartition("\n")[2][:300]
+        message = (
+            f"the process that {job} {lost.cause}{': ' if last_words else ''}{last_words}.\n"
+            "  The usual cause is a lack of memory. Free some, and try again."
+        )
+        super().__init__(Code.UNAVAILABLE, message)
+
+
+def can_allocate(size: int) -> bool:
+    """Whether the system, and the limits that the user set, would grant that many bytes."""
+    try:
+        mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE).close()
+    except OSError:
+        return False
+    return True
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -30,16 +55,21 @@ def shortage_behind(error: BaseException) -> MachineError | None:
         if isinstance(cause, MachineError):
             return MachineError(cause.code, cause.message)
         number = cause.errno if isinstance(cause, OSError) else None
-        if isinstance(cause, MemoryError) or number == errno.ENOMEM:
+        if (
+            isinstance(cause, MemoryError | tf.errors.ResourceExhaustedError)
+            or number == errno.ENOMEM
+        ):
             return MachineError(Code.RESOURCE_EXHAUSTED, NO_MEMORY)
-        if number in FULL_DISK:
+        if number in _FULL_DISK:
             return MachineError(Code.RESOURCE_EXHAUSTED, f"a disk is full: {cause}.")
     return None
 
 
 def unwritable(place: object, error: OSError) -> MachineError:
     """`place` is None for the temporary folder."""
-    is_full = error.errno in FULL_DISK
+    if error.errno == errno.ENOMEM:  # No process could be started, say.
+        return MachineError(Code.RESOURCE_EXHAUSTED, NO_MEMORY)
+    is_full = error.errno in _FULL_DISK
     way_out = " Free some disk space." if is_full else ""
     if place is None:
         place = f"The temporary folder {tempfile.tempdir or ''}".strip()

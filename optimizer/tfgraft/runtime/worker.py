@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import os
 import pickle
-import selectors
 import signal
 import socket
 import subprocess
@@ -14,11 +13,13 @@ import tempfile
 import threading
 import traceback
 import weakref
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 
+from tfgraft.runtime import onednn
 from tfgraft.runtime.fork import Fork
 from tfgraft.runtime.platforms import is_windows
 from tfgraft.runtime.starting import import_tensorflow
@@ -27,6 +28,8 @@ T = TypeVar("T")
 
 _START_SECONDS = 600.0
 _LOG_TAIL_BYTES = 2000
+_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGXCPU", "SIGXFSZ")
+"""The signals that no crash raises. The first is what the system sends when memory runs out."""
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 """Loading a model makes many that live until it is unloaded, which collects them."""
 _BOOTSTRAP = (
@@ -38,30 +41,37 @@ _BOOTSTRAP = (
 class WorkerLost(Exception):
     """The child crashed or was stopped, and its state is gone. The next call starts another."""
 
-    def __init__(self, cause: str, log: str, timed_out: bool = False) -> None:
+    def __init__(self, cause: str, log: str, timed_out: bool, had_started: bool) -> None:
         super().__init__(cause)
         self.cause = cause
         """Reads on from a subject: "was killed by SIGSEGV"."""
         self.log = log
         """The end of what it printed."""
         self.timed_out = timed_out
+        self.is_external = not had_started or cause.endswith(_FROM_OUTSIDE)
+        """Whether the machine is at fault, and not the function that it was asked to run."""
 
 
 class Worker:
     """One child with TensorFlow imported. What a call leaves in it is there for the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, with_onednn: bool | None = None) -> None:
+        """By default it has the oneDNN setting that the environment gives it."""
+        self._environment = {} if with_onednn is None else {onednn.VARIABLE: f"{with_onednn:d}"}
         self._child: _Child | None = None
 
     def start(self, *, fork: bool = False) -> _Child:
         """Start the child, unless it runs. This does not wait for it."""
         if self._child is None:
-            self._child = _Child(fork)
+            self._child = _Child(fork, self._environment)
         return self._child
 
     def call(self, function: Callable[..., T], *args: Any, timeout: float) -> T:
         """Run a module-level function in the child. Its start does not count as time spent."""
-        child = self.start()
+        try:
+            child = self.start()
+        except OSError as failure:
+            raise WorkerLost(f"could not start ({failure})", "", False, False) from None
         try:
             value, error = child.exchange((function, args), timeout)
         except BaseException:
@@ -93,10 +103,9 @@ class _Channel:
         pickle.dump(message, self._stream, protocol=5)
         self._stream.flush()
 
-    def poll(self, timeout: float) -> bool:
-        with selectors.DefaultSelector() as selector:
-            selector.register(self._socket, selectors.EVENT_READ)
-            return bool(selector.select(timeout))
+    def set_timeout(self, seconds: float) -> None:
+        """How long the other side may stall, also within a message, before a `TimeoutError`."""
+        self._socket.settimeout(seconds)
 
     def receive(self) -> Any:
         try:
@@ -105,12 +114,12 @@ class _Channel:
             raise EOFError from error
 
     def close(self) -> None:
-        with self._socket, suppress(ConnectionError):
+        with self._socket, suppress(OSError):
             self._stream.close()
 
 
 class _Child:
-    def __init__(self, fork: bool) -> None:
+    def __init__(self, fork: bool, environment: Mapping[str, str]) -> None:
         ours, theirs = socket.socketpair()
         our_lifeline, their_lifeline = socket.socketpair()
         self._channel = _Channel(ours)
@@ -125,7 +134,9 @@ class _Child:
 
         with theirs, their_lifeline:
             self.process = (
-                Fork(serve_in_fork, self._log.fileno()) if fork else _spawn(descriptors, self._log)
+                Fork(serve_in_fork, self._log.fileno())
+                if fork
+                else _spawn(descriptors, self._log, environment)
             )
         self.stop = weakref.finalize(
             self, _stop, os.getpid(), self.process, self._channel, our_lifeline, self._log
@@ -134,27 +145,31 @@ class _Child:
     def exchange(self, request: object, timeout: float) -> Any:
         try:
             if not self._ready:
-                self._ready = self._receive(_START_SECONDS)
+                self._channel.set_timeout(_START_SECONDS)
+                self._ready = self._channel.receive()
             self._log.truncate(0)
+            self._channel.set_timeout(timeout)
             self._channel.send(request)
-            return self._receive(timeout)
+            return self._channel.receive()
+        except TimeoutError:
+            cause = f"did not finish in {timeout:.3g} s" if self._ready else "did not start"
+            raise WorkerLost(cause, self._log_tail(), True, self._ready) from None
         except (EOFError, ConnectionError):
-            raise WorkerLost(_describe_exit(self.process.wait()), self._log_tail()) from None
-
-    def _receive(self, timeout: float) -> Any:
-        if not self._channel.poll(timeout):
-            raise WorkerLost(f"did not finish in {timeout:.3g} s", self._log_tail(), timed_out=True)
-        return self._channel.receive()
+            cause = _describe_exit(self.process.wait())
+            raise WorkerLost(cause, self._log_tail(), False, self._ready) from None
 
     def _log_tail(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
         return self._log.read().decode(errors="replace").strip()
 
 
-def _spawn(descriptors: tuple[int, int], log: IO[bytes]) -> subprocess.Popen[bytes]:
+def _spawn(
+    descriptors: tuple[int, int], log: IO[bytes], environment: Mapping[str, str]
+) -> subprocess.Popen[bytes]:
     search_path = [str(Path(entry).absolute()) for entry in sys.path]
     return subprocess.Popen(
         [sys.executable, "-c", _BOOTSTRAP, *map(str, descriptors), *search_path],
+        env={**os.environ, **environment},
         stdin=subprocess.DEVNULL,
         stdout=log,
         stderr=log,
@@ -181,24 +196,25 @@ def _describe_exit(status: int) -> str:
     return f"exited with status {status}"
 
 
-_idle: list[Worker] = []
+_idle: defaultdict[bool | None, list[Worker]] = defaultdict(list)
+"""By their oneDNN setting."""
 if not is_windows():
     os.register_at_fork(after_in_child=_idle.clear)
 
 
 @contextmanager
-def borrowed_worker() -> Iterator[Worker]:
+def borrowed_worker(with_onednn: bool | None = None) -> Iterator[Worker]:
     """A worker to oneself for a while. It is kept afterwards: importing TensorFlow is slow."""
     try:
-        worker = _idle.pop()
+        worker = _idle[with_onednn].pop()
     except IndexError:
-        worker = Worker()
+        worker = Worker(with_onednn)
     if not worker.is_running:
         worker.close()
     try:
         yield worker
     finally:
-        _idle.append(worker)
+        _idle[with_onednn].append(worker)
 
 
 def warm_up(*, fork: bool = False) -> None:
@@ -206,8 +222,14 @@ def warm_up(*, fork: bool = False) -> None:
 
     With `fork` it is a copy of this process, in which TensorFlow must not have run yet.
     """
-    with borrowed_worker() as worker:
+    with borrowed_worker() as worker, suppress(OSError):  # Its first call says what is wrong.
         worker.start(fork=fork)
+
+
+def warm_up_other_setting() -> None:
+    """The same for the worker with the other oneDNN setting, which cannot be a copy."""
+    with borrowed_worker(not onednn.is_likely_on()) as worker, suppress(OSError):
+        worker.start()
 
 
 def serve(requests: int, lifeline: int) -> None:
@@ -229,13 +251,16 @@ def serve(requests: int, lifeline: int) -> None:
 
 
 def _answer(function: Callable[..., object], args: tuple[Any, ...]) -> tuple[object, object]:
+    from tfgraft.runtime.shortages import shortage_behind  # These import TensorFlow.
     from tfgraft_api import StatusError
 
     try:
         return function(*args), None
-    except StatusError as error:
-        return None, StatusError(error.code, error.message)
-    except Exception:  # Not every exception survives pickling.
+    except Exception as error:  # Not every exception survives pickling.
+        if shortage := shortage_behind(error):
+            return None, shortage
+        if isinstance(error, StatusError):
+            return None, StatusError(error.code, error.message)
         return None, RuntimeError(traceback.format_exc())
 
 

@@ -42,6 +42,20 @@ def calls_worth_making(calls: Sequence[Call], loader: Loader, grappler: bool) ->
     return chosen
 
 
+def calls_for_other_setting(
+    calls: Sequence[Call], loader: Loader, is_large: bool, has_state: bool
+) -> dict[int, Call]:
+    """By position. Each entry runs in its main loader, and a large network in one trace only."""
+    every = list(dict.fromkeys(call.entry for call in calls))
+    entries = [
+        entry
+        for index, entry in enumerate(every)
+        if loader is entry.loaders[0] and not (is_large and is_another_trace(entry, every[:index]))
+    ]
+    needs_all = has_state and bool(entries)
+    return {at: call for at, call in enumerate(calls) if needs_all or call.entry in entries}
+
+
 def _one_for_each_output(calls: Sequence[Call]) -> list[Call]:
     """The second call has more than one row, where the model takes that."""
     by_outputs: dict[tuple[str, ...], list[Call]] = {}

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tfgraft.execution.graph_index import GraphIndex, node_of
-from tfgraft.execution.loaders import Loader
-from tfgraft.execution.sandbox import LoadSpec
+from tfgraft.execution.loaders import Arrays, Loader
+from tfgraft.execution.sandbox import Cause, Failure, LoadSpec, Sandbox
 from tfgraft.model.model import Format, StoredModel
+from tfgraft.runtime.shortages import NO_MEMORY, MachineError, can_allocate
 from tfgraft.verification.binding import Counterpart, Missing
 from tfgraft.verification.entry_points import EntryPoint
 from tfgraft.verification.initializers import frozen_steps, setup_steps
-from tfgraft.verification.reference import Reference
-from tfgraft_api import ops
+from tfgraft.verification.reference import Outcomes, Reference, replay
+from tfgraft.verification.search import Call
+from tfgraft_api import Code, ops
+
+_PATIENCE = 3.0
+"""How much longer than the original it may take."""
 
 
 class Candidate:
@@ -66,6 +71,24 @@ class Candidate:
         keys = [_keys(entry) for entry in present if entry.is_signature]
         return [entry for entry in entries if entry in present or _keys(entry) not in keys]
 
+    def outcomes(
+        self, calls: Mapping[int, Call], sandbox: Sandbox, loader: Loader, *, grappler: bool
+    ) -> dict[int, Arrays | Failure]:
+        """A crash, a timeout or a lack of memory is the model's fault only if it happens twice."""
+        bindings = {call.entry: self.bind(call.entry, loader) for call in calls.values()}
+        patience = _PATIENCE * self._reference.patience
+
+        def run(fresh: bool) -> Outcomes:
+            failure = sandbox.start(loader, grappler=grappler, fresh=fresh)
+            return replay(list(calls.values()), bindings, sandbox, failure, patience)
+
+        outcomes = run(fresh=self._reference.has_state)
+        if _gave_out(outcomes):
+            outcomes = run(fresh=True)
+        if _gave_out(outcomes) and not can_allocate(sandbox.source.memory):
+            raise MachineError(Code.RESOURCE_EXHAUSTED, NO_MEMORY)  # Not our limit stopped it.
+        return dict(zip(calls, outcomes, strict=True))
+
     def _has_outputs_of(self, entry: EntryPoint) -> bool:
         try:
             self.bind(entry, Loader.SESSION)
@@ -79,6 +102,11 @@ class Candidate:
         kept = {node_of(name) for name in (*self._options.outputs, *self._options.keep)}
         targets = [step.target for step in self._reference.spec.steps]
         return [name for name in targets if name not in kept and name not in self._graph.main.nodes]
+
+
+def _gave_out(outcomes: Outcomes) -> bool:
+    failures = (each for each in outcomes if isinstance(each, Failure))
+    return any(failure.cause in (Cause.LOST, Cause.TOO_LARGE) for failure in failures)
 
 
 def _keys(entry: EntryPoint) -> object:

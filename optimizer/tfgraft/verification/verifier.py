@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Self
 
 from tfgraft.execution.loaders import Loader
-from tfgraft.execution.sandbox import Sandbox
+from tfgraft.execution.sandbox import Sandbox, unload
 from tfgraft.execution.workload import Workload
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.options import Options
-from tfgraft.runtime.worker import Worker, warm_up
+from tfgraft.runtime.shortages import WorkerKilledError
+from tfgraft.runtime.worker import Worker, warm_up, warm_up_other_setting
 from tfgraft.transforms.compressing import compression_accuracy
 from tfgraft.verification.binding import Missing
 from tfgraft.verification.budget import calls_worth_making
@@ -22,13 +23,12 @@ from tfgraft.verification.candidate import Candidate
 from tfgraft.verification.entry_points import EntryPoint
 from tfgraft.verification.findings import Findings
 from tfgraft.verification.judging import Judge, tolerance_for
-from tfgraft.verification.reference import Reference, main_reference, references, replay
+from tfgraft.verification.other_setting import mismatch_in_other_setting
+from tfgraft.verification.reference import Reference, main_reference, references
 from tfgraft.verification.result import Verification
 from tfgraft.verification.samples import read_samples
 from tfgraft.verification.workloads import workloads_for
 from tfgraft_api import Lossy
-
-_OPTIMIZED_PATIENCE = 3.0
 
 
 def verify(
@@ -57,6 +57,7 @@ class Verifier:
         self._samples = read_samples(options.samples)
         self._resources = ExitStack()
         warm_up()
+        warm_up_other_setting()
 
     def __enter__(self) -> Self:
         return self
@@ -70,6 +71,15 @@ class Verifier:
         return self._resources.enter_context(opened)
 
     def check(self, optimized: StoredModel, libraries: Sequence[Path] = ()) -> Verification:
+        """If a worker is killed, it starts over once. Raises `MachineError`."""
+        try:
+            return self._check(optimized, libraries)
+        except WorkerKilledError:
+            self._resources.close()
+            vars(self).pop("_references", None)
+        return self._check(optimized, libraries)
+
+    def _check(self, optimized: StoredModel, libraries: Sequence[Path]) -> Verification:
         findings = Findings(self._tolerance)
         chosen = self._references
         if optimized.format is not Format.SAVED_MODEL:
@@ -77,7 +87,9 @@ class Verifier:
         for reference in chosen:
             prefix = f"[{','.join(reference.tags)}] " if len(chosen) > 1 else ""
             try:
-                _check(reference, Candidate(reference, optimized, libraries), findings, prefix)
+                candidate = Candidate(reference, optimized, libraries)
+                if mismatch := _check(reference, candidate, findings, prefix):
+                    return mismatch
             except Missing as missing:
                 findings.problems[prefix] = f"{prefix}{missing}"
             for loader, failure in () if reference.entries else reference.failures.items():
@@ -91,16 +103,25 @@ class Verifier:
         return workloads_for(reference, [Candidate(reference, optimized, libraries)])
 
 
-def _check(reference: Reference, candidate: Candidate, findings: Findings, prefix: str) -> None:
+def _check(
+    reference: Reference, candidate: Candidate, findings: Findings, prefix: str
+) -> Verification | None:
+    """Adds to the findings. Returns a mismatch that only the other oneDNN setting shows."""
     if not reference.entries:
-        return
+        return None
     # A library's kernels cannot be unloaded, so they get a process of their own.
     with closing(Worker()) as private:
         worker = private if candidate.spec.libraries else reference.worker
         with closing(Sandbox(candidate.spec, worker)) as sandbox:
+            judges = []
             for loader in Loader:
                 for judge in _judges(reference, candidate, loader, findings, prefix):
                     _compare(judge, candidate, sandbox)
+                    judges.append(judge)
+            if findings.problems or not findings.compared:
+                return None
+            unload(worker)  # One copy of the weights at a time.
+            return mismatch_in_other_setting(reference, candidate, sandbox, judges)
 
 
 def _judges(
@@ -117,17 +138,15 @@ def _judges(
 
 def _compare(judge: Judge, candidate: Candidate, sandbox: Sandbox) -> None:
     reference, entries, loader = judge.reference, judge.entries, judge.loader
-    bindings = {entry: candidate.bind(entry, loader) for entry in entries}
+    for entry in entries:
+        candidate.bind(entry, loader)  # It may be missing, even if no call of it was found.
     judge.note_gaps()
     calls = reference.calls(entries)
     reference.expected(entries, judge.source)  # Now, while the original is the loaded model.
-    patience = _OPTIMIZED_PATIENCE * reference.patience
     is_budgeted = reference.is_large and not (reference.has_state or reference.options.exact)
     for grappler in (False, True):
         wanted = set(calls_worth_making(calls, loader, grappler) if is_budgeted else calls)
         chosen = {position: call for position, call in enumerate(calls) if call in wanted}
         if chosen and not judge.findings.problems:
-            failure = sandbox.start(loader, grappler=grappler, fresh=reference.has_state)
-            outcomes = replay(list(chosen.values()), bindings, sandbox, failure, patience)
-            by_position = dict(zip(chosen, outcomes, strict=True))
-            replace(judge, grappler=grappler).judge(by_position, candidate.lost_initializers)
+            outcomes = candidate.outcomes(chosen, sandbox, loader, grappler=grappler)
+            replace(judge, grappler=grappler).judge(outcomes, candidate.lost_initializers)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tfgraft.runtime.worker import Worker, WorkerLost, borrowed_worker
+from tfgraft_api import StatusError
 
 HALF_AN_ANSWER = """[
     bytes(10**6), type("Exit", (), {"__reduce__": lambda _: __import__("os")._exit(7)})()
@@ -50,3 +51,23 @@ def test_a_large_array_comes_back_whole_and_writable():
 def test_a_child_that_ends_within_its_answer_is_lost():
     with borrowed_worker() as worker, pytest.raises(WorkerLost, match="exited with status 7"):
         worker.call(eval, HALF_AN_ANSWER, timeout=60)
+
+
+@pytest.mark.slow
+def test_the_timeout_covers_the_whole_answer():
+    stalling = HALF_AN_ANSWER.replace('"os")._exit(7)', '"time").sleep(600)')
+    with borrowed_worker() as worker, pytest.raises(WorkerLost, match="did not finish") as lost:
+        worker.call(eval, stalling, timeout=1)
+    assert not lost.value.is_external
+
+
+def test_a_child_without_memory_says_so():
+    with borrowed_worker() as worker, pytest.raises(StatusError, match="not enough memory"):
+        worker.call(bytearray, 2**60, timeout=60)
+
+
+def test_a_child_that_cannot_start_is_no_fault_of_the_call(monkeypatch):
+    monkeypatch.setattr("sys.executable", "/no/such/python")
+    with pytest.raises(WorkerLost, match="could not start") as lost:
+        Worker().call(os.getpid, timeout=60)
+    assert lost.value.is_external

@@ -8,6 +8,7 @@ from pathlib import Path
 from tfgraft.model.limits import check_size
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.staging import Staging
+from tfgraft.runtime.shortages import writing_to
 from tfgraft_api import Code, Graph, StatusError
 
 
@@ -29,7 +30,8 @@ class PassDumps:
         check_size(graph)
         name = re.sub(r"[^\w-]+", "_", label)[:80]
         data = graph.to_graph_def().SerializeToString(deterministic=True)
-        (self.staging.path / f"{self._count:03}-{name}.pb").write_bytes(data)
+        with writing_to(self._folder):
+            (self.staging.path / f"{self._count:03}-{name}.pb").write_bytes(data)
         self._count += 1
 
     def publish(self) -> None:

@@ -11,6 +11,7 @@ from tfgraft.driver.tuning.variants import Variant
 from tfgraft.execution.figures import Timing
 from tfgraft.execution.sandbox import Cause
 from tfgraft.execution.timing import Budget, RunError, time_in_turn
+from tfgraft.runtime.shortages import WorkerKilledError
 
 AS_IT_IS = "as it is"
 _ROUNDS = Budget(0.4, fewest_rounds=7, most_rounds=35, ends_when_clear=True)
@@ -114,6 +115,8 @@ class Track:
             race.obstacle = "it, or an alternative, fails on made-up inputs"
             if error.failure.cause is Cause.LOST:
                 race.obstacle = f"in its trial, {error.failure.reason}"
+        except WorkerKilledError as error:
+            race.obstacle = error.message.partition("\n")[0].removesuffix(".")
         else:
             _judge(race, variants, dict(zip(variants, times, strict=True)))
         self.seconds_left -= time.monotonic() - started

@@ -10,6 +10,7 @@ from tensorflow.core.framework.op_def_pb2 import OpDef
 
 from tfgraft.plugins.native import child
 from tfgraft.plugins.native.placement import PlacedGraph
+from tfgraft.runtime.shortages import WorkerKilledError
 from tfgraft.runtime.worker import Worker, WorkerLost
 from tfgraft_api import (
     Code,
@@ -111,6 +112,8 @@ class _Library:
             raise
 
     def _explain(self, lost: WorkerLost, callback: str) -> StatusError:
+        if lost.is_external:
+            return WorkerKilledError("runs compiled plugins", lost)
         message = f"the library {self._path} {lost.cause} in its {callback}."
         if lost.timed_out:
             message += " If it needs longer, raise --plugin-timeout."

@@ -21,6 +21,7 @@ from tfgraft.plugins.native.library import load_kernels
 from tfgraft.plugins.pipeline import PluginError, run_plugin
 from tfgraft.plugins.references import with_references
 from tfgraft.plugins.registry import Plugin
+from tfgraft.runtime.shortages import WorkerKilledError
 from tfgraft.runtime.worker import Worker, WorkerLost
 from tfgraft.testing.promises import level_for, level_wanted, promised_accuracy
 from tfgraft.testing.running import Outcome, Plan, Trial, first_line, run_trials
@@ -127,6 +128,8 @@ class Examiner:
         try:
             outcomes = self.worker.call(_run_in_child, *arguments, timeout=Options.plugin_timeout)
         except WorkerLost as lost:
+            if lost.is_external:
+                raise WorkerKilledError("runs the graphs", lost) from None
             raise ValueError(f"the process that ran it {lost.cause}") from None
         if isinstance(outcomes, str):
             raise ValueError(outcomes)

@@ -16,6 +16,7 @@ from tfgraft.plugins import failures
 from tfgraft.plugins.discovery import locate
 from tfgraft.plugins.registry import Registry
 from tfgraft.plugins.schedule import built_in_pass
+from tfgraft.runtime.shortages import shortage_behind
 from tfgraft.testing.promises import rules_of
 from tfgraft.testing.random_graphs import FEATURES, seeds_for
 from tfgraft.tools.conformance.cases import Case
@@ -90,6 +91,8 @@ class _Suite:
                 for state in [create(), create()]:
                     destroy(state)
         except (Exception, SystemExit) as error:
+            if shortage := shortage_behind(error):
+                raise shortage from None
             message = f"creating two states and destroying them fails: {failures.describe(error)}"
             _fail(self.result, Failure(Check.LIFECYCLE, message))
 

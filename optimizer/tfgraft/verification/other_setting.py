@@ -1,0 +1,107 @@
+"""Run the result with oneDNN on where it is off here, and the other way round.
+
+Grappler fuses differently under each, and a model is often served on another kind of processor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+from tfgraft.execution.loaders import Arrays
+from tfgraft.execution.sandbox import Failure, Sandbox, unload, uses_onednn
+from tfgraft.runtime import onednn
+from tfgraft.runtime.worker import Worker, borrowed_worker
+from tfgraft.verification.binding import in_original
+from tfgraft.verification.budget import calls_for_other_setting
+from tfgraft.verification.candidate import Candidate
+from tfgraft.verification.comparison import ROUNDING, compare
+from tfgraft.verification.findings import Findings
+from tfgraft.verification.judging import Judge
+from tfgraft.verification.reference import Reference, replay
+from tfgraft.verification.result import Verification
+from tfgraft.verification.search import Call
+
+_MARGIN = 4
+"""How much further than the original the result may move under the other setting."""
+
+
+def mismatch_in_other_setting(
+    reference: Reference, candidate: Candidate, sandbox: Sandbox, judges: Sequence[Judge]
+) -> Verification | None:
+    """`judges` have found nothing wrong with `sandbox` under this process's setting."""
+    wanted = not uses_onednn(reference.worker)
+    with _worker(wanted, is_private=bool(candidate.spec.libraries)) as worker:
+        if uses_onednn(worker) != wanted:  # This TensorFlow was built with one setting only.
+            return None
+        sandbox.move_to(worker)
+        for judge in judges:
+            if found := _mismatch(judge, candidate, sandbox, worker):
+                setting = f"With oneDNN {'on' if wanted else 'off'} ({onednn.VARIABLE}={wanted:d})"
+                problems = tuple(f"{setting}: {problem}" for problem in found.problems)
+                return replace(found, summary=problems[0], problems=problems)
+    return None
+
+
+@contextmanager
+def _worker(with_onednn: bool, is_private: bool) -> Iterator[Worker]:
+    with closing(Worker(with_onednn)) if is_private else borrowed_worker(with_onednn) as worker:
+        try:
+            yield worker
+        finally:
+            unload(worker)
+
+
+def _mismatch(
+    judge: Judge, candidate: Candidate, sandbox: Sandbox, worker: Worker
+) -> Verification | None:
+    reference = judge.reference
+    calls = calls_for_other_setting(
+        reference.calls(judge.entries), judge.loader, reference.is_large, reference.has_state
+    )
+    if not calls:
+        return None
+    outcomes = candidate.outcomes(calls, sandbox, judge.loader, grappler=True)
+    if _judged(judge, candidate, outcomes) is None:
+        return None
+    expected = reference.expected(judge.entries, judge.source)
+    own = _of_original(judge, calls, worker)
+    excused = {at: _excuse(got, expected[at], own[at]) for at, got in outcomes.items()}
+    return _judged(judge, candidate, excused)
+
+
+def _judged(
+    judge: Judge, candidate: Candidate, outcomes: Mapping[int, Arrays | Failure]
+) -> Verification | None:
+    findings = Findings(judge.findings.tolerance)
+    replace(judge, grappler=True, findings=findings).judge(outcomes, candidate.lost_initializers)
+    found = findings.verification()
+    return found if found.problems else None
+
+
+def _of_original(
+    judge: Judge, calls: Mapping[int, Call], worker: Worker
+) -> dict[int, Arrays | Failure]:
+    bindings = {entry: in_original(entry, judge.source) for entry in judge.entries}
+    with closing(Sandbox(judge.reference.spec, worker)) as sandbox:
+        failure = sandbox.start(judge.source, grappler=True, fresh=True)
+        patience = judge.reference.patience
+        outcomes = replay(list(calls.values()), bindings, sandbox, failure, patience)
+    return dict(zip(calls, outcomes, strict=True))
+
+
+def _excuse(
+    got: Arrays | Failure, usual: Arrays | Failure, own: Arrays | Failure
+) -> Arrays | Failure:
+    """What the result gave, but the `usual` answer wherever the original's `own` moved as well."""
+    if isinstance(got, Failure):
+        return usual if isinstance(own, Failure) else got
+    if isinstance(usual, Failure) or isinstance(own, Failure):
+        return got
+
+    def is_excused(key: str) -> bool:
+        ours, theirs = (compare(usual[key], each[key], ROUNDING).relative for each in (got, own))
+        return ours <= _MARGIN * theirs
+
+    return {key: usual[key] if is_excused(key) else got[key] for key in got}
