@@ -33,6 +33,7 @@ from tfgraft.runtime.shortages import NO_MEMORY
 from tfgraft.transforms.flattening import flatten
 from tfgraft.transforms.outputs import choose_outputs
 from tfgraft.verification import Verification
+from tfgraft.verification.predictions import check_export, with_predict
 from tfgraft.verification.workloads import find_workloads
 from tfgraft_api import Code, Event, StatusError
 
@@ -144,6 +145,7 @@ def _stage_result(
     progress: Progress,
 ) -> Optimization:
     started = time.perf_counter()
+    predicted = check_export(original, options) if options.verify else None
     chosen, rest = choose_outputs(original, options, staging.format)
     passes, flat = schedule(options), flatten(chosen, rest, staging.format)
     needs_check = options.verify and flat.model is not chosen
@@ -188,7 +190,7 @@ def _stage_result(
         tuning=outcome.decisions,
         contest=contest,
         targets=outcome.targets,
-        verification=verification,
+        verification=verification and with_predict(verification, predicted),
         speed=speed if isinstance(speed, Speed) else None,
         why_not_timed=None if isinstance(speed, Speed) else speed,
         notes=[*left_out.notes.values(), *outcome.notes, *notes],
