@@ -43,6 +43,8 @@ class Difference:
     relative: float
     """That as a share of the largest magnitude; for discrete values, the share that differs."""
     description: str = ""
+    share: float = 0.0
+    """Of the elements, those that are further off than is allowed."""
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -69,8 +71,8 @@ def compare(expected: NDArray[Any], actual: NDArray[Any], tolerance: Tolerance) 
         return measure(expected.reshape(-1), actual.reshape(-1), tolerance)
 
 
-def _incomparable(description: str) -> Difference:
-    return Difference(False, math.inf, math.inf, description)
+def _incomparable(description: str, share: float = 1.0) -> Difference:
+    return Difference(False, math.inf, math.inf, description, share)
 
 
 def _compare_discrete(
@@ -87,22 +89,25 @@ def _compare_discrete(
     share = count / expected.size
     example = f"{got.item(0)!r:.60} for {want.item(0)!r:.60}"
     description = f"differs in {count} of {expected.size} elements, such as {example}"
-    return Difference(share <= tolerance.discrete, absolute, share, description)
+    return Difference(share <= tolerance.discrete, absolute, share, description, share)
 
 
 def _compare_floats(
     expected: NDArray[Any], actual: NDArray[Any], tolerance: Tolerance
 ) -> Difference:
+    misplaced, count, first_misplaced = 0, 0, ""
     for want, got in _parts(expected, actual):
+        count += want.size
         finite = np.isfinite(want) & np.isfinite(got)
         if not finite.all():
             odd = ~finite & (want != got) & ~(np.isnan(want) & np.isnan(got))
-            if odd.any():
-                return _incomparable(f"has {got[odd][0]:.7g} for {want[odd][0]:.7g}")
+            misplaced += int(odd.sum())
+            if odd.any() and not first_misplaced:
+                first_misplaced = f"has {got[odd][0]:.7g} for {want[odd][0]:.7g}"
     parts = finite_parts(expected, actual)
     scale = max((float(np.abs(want).max()) for want, _ in parts), default=0.0) or 1.0
     floor = tolerance.last_places * last_place(expected.dtype)
-    absolute, worst, description = 0.0, -1.0, ""
+    absolute, worst, description, too_far = 0.0, -1.0, "", 0
     for want, got in finite_parts(expected, actual):
         error = np.abs(got - want)
         absolute = max(absolute, float(error.max()))
@@ -113,9 +118,13 @@ def _compare_floats(
             wrong = error > allowed + max(tolerance.of_largest, floor) * scale
         else:
             wrong = (error > 0) | (np.signbit(want) != np.signbit(got))
+        too_far += int(wrong.sum())
         if wrong.any() and error[index := np.argmax(np.where(wrong, error, -1))] > worst:
             worst, description = error[index], f"has {got[index]:.9g} for {want[index]:.9g}"
-    return Difference(not description, absolute, absolute / scale, description)
+    share = (misplaced + too_far) / max(count, 1)
+    if misplaced:
+        return _incomparable(first_misplaced, share)
+    return Difference(not description, absolute, absolute / scale, description, share)
 
 
 def finite_parts(expected: NDArray[Any], actual: NDArray[Any]) -> Iterator[_Pair]:

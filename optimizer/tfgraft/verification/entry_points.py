@@ -39,6 +39,10 @@ class Input:
     dense_shape: Dims = None
     """Of the sparse tensor whose indices these are."""
 
+    @property
+    def is_sampled(self) -> bool:
+        return self.value is not None and not self.pinned
+
     def is_named(self, name: str) -> bool:
         return name == self.key or TensorName.parse(name) == self.tensor
 

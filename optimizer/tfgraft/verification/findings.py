@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 
 from tfgraft.verification.closeness import Closeness
 from tfgraft.verification.comparison import Difference, Tolerance
@@ -23,27 +25,44 @@ class Findings:
     compared: dict[str, list[Difference]] = field(default_factory=lambda: defaultdict(list))
     closeness: dict[str, Closeness] = field(default_factory=dict)
     """After a lossy pass, the worst that each output did in any one setting."""
+    changed: dict[str, dict[Hashable, tuple[float, int]]] = field(default_factory=dict)
+    """After a lossy pass, by discrete output and call: the share that differs, of how many."""
+    strays: dict[str, None] = field(default_factory=dict)
+    """The outputs that a lossy pass moved too far on guesses, where only the samples count."""
+    excused: dict[str, str] = field(default_factory=dict)
+    """Why a difference in some call was not counted. This is always reported."""
     reasons: dict[str, str] = field(default_factory=dict)
     """Why something was left out. An output that was compared elsewhere is not reported."""
+    dull: set[str] = field(default_factory=set)
+    """The outputs that can show a mismatch, but whose agreeing means nothing."""
     problems: dict[str, str] = field(default_factory=dict)
     """The first for each thing that differs."""
     input_names: set[str] = field(default_factory=set)
     """Of the entries that samples could help with."""
     used_inputs: bool = False
-    """Without any, what agrees may be mere constants beside the outputs that matter."""
+    """Whether an output varied with them. Else what agrees may be beside all that matters."""
+
+    def add_changes(self, name: str, call: Hashable, share: float, size: int) -> None:
+        """A call counts once, as it did in its worst setting."""
+        by_call = self.changed.setdefault(name, {})
+        by_call[call] = max(by_call.get(call, (share, size)), (share, size))
 
     def verification(self) -> Verification:
-        outputs = tuple(map(self._output_check, self.compared))
-        unchecked = tuple(
-            Unchecked(name, reason)
-            for name, reason in self.reasons.items()
-            if name not in self.compared
-        )
+        for name in self.changed:
+            if (share := self._share_changed(name)) > self.tolerance.discrete:
+                count = sum(size for _, size in self.changed[name].values())
+                problem = f'"{name}" differs in {100 * share:.3g}% of its {count:,} elements.'
+                self.problems.setdefault(name, problem)
+        names = [name for name in self.compared if name not in self.dull or name in self.problems]
+        outputs = tuple(map(self._output_check, names))
+        shown = set(names)
+        gaps = {name: reason for name, reason in self.reasons.items() if name not in shown}
+        unchecked = tuple(starmap(Unchecked, (gaps | self.excused).items()))
         problems = tuple(self.problems.values())
         if problems:
             status, summary = Status.MISMATCH, problems[0]
         elif outputs and (self.used_inputs or not unchecked):
-            status, summary = Status.VERIFIED, _agreement(outputs, unchecked)
+            status, summary = Status.VERIFIED, _agreement(outputs, unchecked) + self._remark()
         else:
             status, summary = Status.NOT_VERIFIED, _obstacle(outputs, unchecked)
         names = sorted(self.input_names)
@@ -53,8 +72,22 @@ class Findings:
         measure = Measure.LARGEST if self.tolerance.rms is None else Measure.RMS
         return Verification(status, summary, outputs, unchecked, problems, advice, allowed, measure)
 
+    def _remark(self) -> str:
+        if not self.strays:
+            return ""
+        first = next(iter(self.strays))
+        return f' On guessed inputs, "{first}" exceeds the tolerance that the samples meet.'
+
+    def _share_changed(self, name: str) -> float:
+        calls = self.changed[name].values()
+        count = sum(size for _, size in calls)
+        return sum(round(share * size) for share, size in calls) / max(count, 1)
+
     def _output_check(self, name: str) -> OutputCheck:
         check = _worst(name, self.compared[name])
+        if name in self.changed and check.relative_error is not None:
+            share = self._share_changed(name)
+            return replace(check, matches=name not in self.problems, relative_error=share)
         if (closeness := self.closeness.get(name)) is None:
             return check
         return replace(
@@ -89,5 +122,5 @@ def _obstacle(outputs: tuple[OutputCheck, ...], unchecked: tuple[Unchecked, ...]
     if not unchecked:
         return "The model has no output to compare. Name some with --outputs."
     first = unchecked[0]
-    nothing = "Nothing that takes an input" if outputs else "Nothing"
+    nothing = "Nothing that depends on an input" if outputs else "Nothing"
     return f"{nothing} could be compared ({first.name}: {first.reason.removesuffix('.')})."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 from typing import Any
@@ -25,6 +25,7 @@ MAX_ELEMENTS = 2**26
 _MAX_GUESSED_VOLUME = 2**18
 _MAX_ENCODED = 2**12
 _KNOB_ELEMENTS = 4
+_PATCHES = 4
 
 
 class Values(Enum):
@@ -34,6 +35,8 @@ class Values(Enum):
     """Around the mean that the graph subtracts, or multiples of what it divides by."""
     WHOLE = auto()
     """0 to 255, as pixels are."""
+    WIDE = auto()
+    """Of either sign, and of every magnitude up to thousands."""
     DOZENS = auto()
     SMALL = auto()
     BINARY = auto()
@@ -60,6 +63,8 @@ class Guess:
     """Whether a vector of int64 after another input splits that into rows."""
     pads: bool = True
     """Whether a mask marks the end of each row as padding. Otherwise it is like any input."""
+    in_patches: bool = False
+    """Whether neighbours are equal along each long axis but the first, as in a picture."""
     override_defaults: bool = False
     seed: int = 0
     key_turn: int | None = None
@@ -79,18 +84,47 @@ class Guesser:
     words: Sequence[bytes]
     log: LookupLog | None = None
 
+    @property
+    def has_samples(self) -> bool:
+        return any(each.is_sampled for each in self.inputs)
+
+    @property
+    def dense_inputs(self) -> list[Input]:
+        return [group[0] for group in _groups(self.inputs) if len(group) == 1]
+
+    def without_samples(self) -> Guesser:
+        inputs = [replace(each, value=None) if each.is_sampled else each for each in self.inputs]
+        return replace(self, inputs=inputs)
+
+    def may_mark_padding(self, wanted: Input, array: NDArray[Any]) -> bool:
+        """Whether it seems to be a mask, or the graph makes one of its zeros."""
+        hints = self.hints[wanted.key]
+        is_all_ones = wanted.is_sampled and array.dtype.kind != "O" and bool((array == 1).all())
+        seems_so = _seems_mask(wanted, hints) or hints.is_tested or is_all_ones
+        return seems_so and array.size > 1
+
+    def other_than(self, wanted: Input, array: NDArray[Any]) -> NDArray[Any]:
+        """A guess in the same shape. A flag is flipped."""
+        if array.dtype.kind == "b" and array.size == 1:
+            return np.asarray(~array)
+        values = Values.NORMAL if is_float(array.dtype) else Values.UNIT
+        if array.dtype.kind in "iu" and not array.any():
+            values = Values.BINARY  # Such as the segment of each token.
+        guess = Guess(values, knobs=Values.ONES if values is Values.BINARY else None)
+        return self._array(wanted, array.shape, guess, _generator(wanted, guess))
+
     def feeds(self, guess: Guess) -> Arrays:
         feeds: Arrays = {}
         for group in _groups(self.inputs):
             first = group[0]
-            random = np.random.default_rng([guess.seed, zlib.crc32(first.key.encode())])
+            random = _generator(first, guess)
             if all(each.value is not None for each in group):
                 feeds |= {each.key: each.value for each in group if each.value is not None}
             elif len(group) > 1:
                 feeds |= self._sparse(group, guess, random)
             elif guess.ragged and feeds and first.dtype == np.int64 and first.shape == (None,):
                 feeds[first.key] = np.arange(guess.batch + 1, dtype=np.int64)
-            elif guess.override_defaults or not first.optional:
+            elif not first.optional or (guess.override_defaults and not self.has_samples):
                 feeds[first.key] = self._array(first, self._shape(first, guess), guess, random)
         return feeds
 
@@ -136,7 +170,7 @@ class Guesser:
         if wanted.dtype.kind == "O":
             return self._strings(hints, size, random).reshape(shape)
         if guess.pads and _is_mask(wanted, hints, shape) and guess.values not in _BITS:
-            return _padding_mask(shape, random).astype(wanted.dtype)
+            return padding_mask(shape, random).astype(wanted.dtype)
         values = guess.values
         if guess.knobs is not None and size <= _KNOB_ELEMENTS:
             values = _natural_knob(hints) if guess.knobs is Values.NATURAL else guess.knobs
@@ -150,6 +184,8 @@ class Guesser:
             array = _integers(values, shape, wanted.dtype, random)
         if wanted.dtype.kind == "c":
             array = array + 1j * _floats(values, shape, Hints(), random)
+        if guess.in_patches:
+            array = _patches(np.asarray(array))
         with np.errstate(all="ignore"):
             return np.asarray(array).astype(wanted.dtype)
 
@@ -171,6 +207,17 @@ class Guesser:
             material = Material(random, self.words)
             return np.array([hints.encoder(material) for _ in range(size)], dtype=object)
         return random.choice(np.array(self.words, dtype=object), size)
+
+
+def _generator(wanted: Input, guess: Guess) -> Generator:
+    return np.random.default_rng([guess.seed, zlib.crc32(wanted.key.encode())])
+
+
+def _patches(array: NDArray[Any]) -> NDArray[Any]:
+    for axis, size in enumerate(array.shape):
+        if axis and (width := size // _PATCHES) > 1:
+            array = array.take(np.arange(size) // width, axis)
+    return array
 
 
 def _groups(inputs: Sequence[Input]) -> Iterator[Sequence[Input]]:
@@ -204,12 +251,15 @@ def _filled(declared: Sequence[int | None], batch: int, size: int) -> tuple[int,
     )
 
 
+def _seems_mask(wanted: Input, hints: Hints) -> bool:
+    return "mask" in wanted.key.lower() or (hints.is_mask and wanted.dtype.kind in "iub")
+
+
 def _is_mask(wanted: Input, hints: Hints, shape: tuple[int, ...]) -> bool:
-    seems_one = "mask" in wanted.key.lower() or (hints.is_mask and wanted.dtype.kind in "iub")
-    return seems_one and len(shape) == 2 and wanted.dtype.kind != "O"
+    return _seems_mask(wanted, hints) and len(shape) == 2 and wanted.dtype.kind != "O"
 
 
-def _padding_mask(shape: tuple[int, ...], random: Generator) -> NDArray[Any]:
+def padding_mask(shape: tuple[int, ...], random: Generator) -> NDArray[Any]:
     """Each row is at least half full, and has some padding if there is room for that."""
     rows, length = shape
     fewest = (length + 1) // 2
@@ -240,6 +290,8 @@ def _floats(
         return random.integers(12, 25, size=shape)
     if values is Values.SMALL:
         return random.random(shape) / 10
+    if values is Values.WIDE:
+        return random.standard_normal(shape) * 10 ** random.uniform(0, 4, shape)
     if values is Values.NORMAL:
         return random.standard_normal(shape)
     if values is Values.NATURAL and (centre := _spread_over(hints.centre, shape)) is not None:
@@ -263,7 +315,7 @@ def _integers(
     values: Values, shape: tuple[int, ...], dtype: np.dtype[Any], random: Generator
 ) -> NDArray[Any]:
     """Mostly small, because they may be sizes or counts."""
-    if values is Values.WHOLE or dtype.itemsize == 1:
+    if values in (Values.WHOLE, Values.WIDE) or dtype.itemsize == 1:
         return random.integers(256, size=shape)
     signed = values is Values.NORMAL and dtype.kind != "u"
     return random.integers(-4 if signed else 1, 5, size=shape)

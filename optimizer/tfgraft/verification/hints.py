@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from tensorflow.core.framework.types_pb2 import DT_BOOL
 
 from tfgraft.execution.graph_index import Body, TensorName, attr_of
 from tfgraft.execution.loaders import Dims
@@ -40,6 +41,8 @@ class Hints:
     """Something must exceed it."""
     is_mask: bool = False
     """It is subtracted from 1, as the ones and zeros that mark padding are."""
+    is_tested: bool = False
+    """It is compared with zero, as ids and time steps are to tell padding."""
     keys: KeyUses = field(default_factory=KeyUses)
 
 
@@ -56,6 +59,7 @@ def hints_for(body: Body, tensor: TensorName, read_variable: VariableReader) -> 
         if (use.node.op, use.index) == ("Sub", 1) and not hints.is_mask:
             minuend = use.operand(0, read_variable)
             hints.is_mask = minuend is not None and minuend.ravel().tolist() == [1]
+        hints.is_tested = hints.is_tested or _tests_for_zero(use, read_variable)
         hints.is_denominator |= use.node.op in _DIVISIONS and use.index == 1
         hints.is_threshold |= _THRESHOLDS.get(use.node.op) == use.index
         if use.node.op in _DIVISIONS and use.index == 0 and hints.divisor is None:
@@ -66,6 +70,15 @@ def hints_for(body: Body, tensor: TensorName, read_variable: VariableReader) -> 
             hints.centre, variance = use.operand(3, read_variable), use.operand(4, read_variable)
             hints.spread = None if variance is None else np.sqrt(np.abs(variance))
     return hints
+
+
+def _tests_for_zero(use: Use, read_variable: VariableReader) -> bool:
+    if use.node.op == "Cast":
+        return bool(attr_of(use.node, "DstT").type == DT_BOOL)
+    if use.node.op not in ("Equal", "NotEqual"):
+        return False
+    other = use.operand(1 - use.index, read_variable)
+    return other is not None and other.size == 1 and not other.item()
 
 
 def _shape_wanted(use: Use) -> Dims:

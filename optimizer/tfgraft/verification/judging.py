@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -29,13 +30,12 @@ from tfgraft.verification.reference import Reference
 from tfgraft.verification.search import Call
 from tfgraft_api import Code, Lossy, StatusError
 
-_LOSSY_JITTER = 2**-4
-"""As a share of the tolerance: about the error of the single values that add up to it."""
 _NOISE_MARGIN = 4
 _MEANINGFUL_NOISE = 1e-3
 _RANDOM_RERUNS = 8
 _NO_HIT_REASON = "no input that was tried hit one of its keys"
 _UNSTABLE_REASON = "the original itself gives other values from run to run, or when re-rounded"
+_EXCUSED_REASON = f"it differed for an input on which {_UNSTABLE_REASON}"
 
 
 def tolerance_for(options: Options, lossy: Lossy | None) -> Tolerance:
@@ -73,6 +73,8 @@ class Judge:
             found = self.reference.found(entry)
             for key, reason in found.reasons.items():
                 self.findings.reasons.setdefault(self.prefix + entry.label(key), reason)
+            dull = entry.outputs.keys() - found.shown
+            self.findings.dull |= {self.prefix + entry.label(key) for key in dull}
             if found.samples_could_help:
                 self.findings.input_names |= {i.key for i in entry.inputs if not i.pinned}
         for site in self.reference.tables_never_hit(self.entries):
@@ -96,6 +98,8 @@ class Judge:
                 self._leave_out(call, want.reason)
             elif isinstance(got, Failure):
                 self._judge_failure(call, position, got, lost_steps)
+            elif self.reference.lossy and call.is_extra:
+                self._note_strays(call, want, got)
             else:
                 for key in call.outputs:
                     self._judge_output(call, position, key, want[key], got[key], lost_steps)
@@ -103,6 +107,17 @@ class Judge:
                         closeness[self.prefix + call.entry.label(key)].add(want[key], got[key])
         for label, found in closeness.items():
             self._judge_closeness(label, found)
+
+    def _note_strays(self, call: Call, want: Arrays, got: Arrays) -> None:
+        """A loss is measured on the samples alone: our guesses may be like no real request."""
+        tolerance = self.findings.tolerance
+        for key in call.outputs:
+            closeness = Closeness()
+            if tolerance.rms is not None and _are_like_floats(want[key], got[key]):
+                closeness.add(want[key], got[key])
+            is_close = closeness.rms_error <= (tolerance.rms or 0)
+            if not (is_close and compare(want[key], got[key], tolerance).matches):
+                self.findings.strays[self.prefix + call.entry.label(key)] = None
 
     def _judge_closeness(self, label: str, found: Closeness) -> None:
         earlier = self.findings.closeness.get(label, found)
@@ -131,8 +146,7 @@ class Judge:
         self, call: Call, position: int, failure: Failure, lost_steps: Sequence[str]
     ) -> None:
         is_new_op = failure.op is not None and failure.op not in self.reference.graph.ops
-        device = self.reference.options.device
-        is_foreign = failure.cause is Cause.NO_KERNEL and device.upper() != "CPU"
+        is_foreign = failure.cause is Cause.NO_KERNEL and not self.reference.target.is_cpu
         if is_new_op or is_foreign or self.may_fail:
             self._leave_out(call, f"in the optimized model, {failure.reason}")
         elif failure.cause is Cause.UNINITIALIZED and lost_steps:
@@ -155,12 +169,15 @@ class Judge:
         difference = self._compare(call, position, key, want, got)
         if not difference.matches and want.dtype == got.dtype:
             noises = self._noise(position, key, want)
-            enough = (n for n in noises if n and difference.relative <= _NOISE_MARGIN * n)
-            if (noise := next(enough, None)) is not None:
-                if noise > _MEANINGFUL_NOISE:
-                    self.findings.reasons.setdefault(label, _UNSTABLE_REASON)
+            if noise := next((each for each in noises if _explains(each, difference)), None):
+                if noise.relative > _MEANINGFUL_NOISE:
+                    self.findings.excused[label] = _EXCUSED_REASON
                     return
                 difference = replace(difference, matches=True)
+        if self.reference.lossy and not is_float(want.dtype) and math.isfinite(difference.relative):
+            # One row of one call is no share, so it is taken over all of them.
+            self.findings.add_changes(label, call, difference.share, want.size)
+            difference = replace(difference, matches=True)
         if not difference.matches:
             problem = f'"{label}" {difference.description} ({self._setting}).'
             if lost_steps and any("Mutable" in op for op in call.entry.ops):
@@ -168,7 +185,8 @@ class Judge:
             self.findings.problems.setdefault(label, problem)
         if is_informative(want) or not difference.matches:
             self.findings.compared[label].append(difference)
-            self.findings.used_inputs |= any(not each.optional for each in call.entry.inputs)
+            is_fed = any(not each.optional for each in call.entry.inputs)
+            self.findings.used_inputs |= is_fed and key in self.reference.found(call.entry).moved
 
     def _compare(
         self, call: Call, position: int, key: str, want: NDArray[Any], got: NDArray[Any]
@@ -189,7 +207,7 @@ class Judge:
         outcome = self.reference.outcomes(self.entries, self.source, grappler=True)[position]
         return None if isinstance(outcome, Failure) else outcome
 
-    def _noise(self, position: int, key: str, want: NDArray[Any]) -> Iterator[float]:
+    def _noise(self, position: int, key: str, want: NDArray[Any]) -> Iterator[Difference]:
         """How far the original's own output moves, for no fault of anybody's."""
         is_random = self.reference.may_be_random
         reruns: list[tuple[Jitter | None, int]]
@@ -200,18 +218,24 @@ class Judge:
                 self.entries, self.source, jitter=jitter, attempt=attempt
             )
             if not isinstance(outcome := outcomes[position], Failure):
-                yield compare(want, outcome[key], EXACT).relative
+                tolerance = self.findings.tolerance
+                yield compare(want, outcome[key], tolerance if tolerance.rms is None else ROUNDING)
 
     def _jitters(self, for_floats: bool) -> list[Jitter]:
-        """A tolerance that was asked for is final, for the floats that it speaks of."""
+        """A tolerance that was asked for is final, for the outputs that it speaks of."""
         options, lossy = self.reference.options, self.reference.lossy
-        if for_floats and (lossy or options.tolerance is not None):
+        if lossy or (for_floats and options.tolerance is not None):
             return []
-        if lossy:
-            return [Jitter(factor, _LOSSY_JITTER * lossy.tolerance) for factor in (1, -1)]
         if options.exact and not self.grappler:
             return []
         return [Jitter(factor, in_arithmetic=options.fast_math) for factor in (1, -1, 4, -4)]
+
+
+def _explains(noise: Difference, difference: Difference) -> bool:
+    """A tie in one row excuses a large error there, and none in the other rows."""
+    is_as_wide = difference.share <= _NOISE_MARGIN * noise.share
+    is_as_large = noise.relative > 0 and difference.relative <= _NOISE_MARGIN * noise.relative
+    return is_as_large and (is_as_wide or noise.relative <= _MEANINGFUL_NOISE)
 
 
 def _are_like_floats(want: NDArray[Any], got: NDArray[Any]) -> bool:

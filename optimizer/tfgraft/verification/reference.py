@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -20,6 +21,7 @@ from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.opening import choose_meta_graphs
 from tfgraft.model.options import Options
 from tfgraft.model.signature_defs import DEFAULT_SIGNATURE, signature_names
+from tfgraft.model.target import target_of
 from tfgraft.runtime.progress import counting
 from tfgraft.runtime.worker import Worker, borrowed_worker
 from tfgraft.verification.binding import Binding, in_original
@@ -31,9 +33,11 @@ from tfgraft.verification.initializers import setup_steps
 from tfgraft.verification.jitter import Jitter, add_jitter
 from tfgraft.verification.lookups import FINDS, LookupLog, Site, add_watchers, sites_run_by
 from tfgraft.verification.positions import longest_sequence
+from tfgraft.verification.reach import reach_of_outputs
+from tfgraft.verification.repertoire import Effort
 from tfgraft.verification.samples import Samples, by_tensor, with_assumptions, with_samples
 from tfgraft.verification.saved_functions import saved_functions, unused_traces
-from tfgraft.verification.search import Call, Effort, Found, Search
+from tfgraft.verification.search import Call, Found, Search
 from tfgraft.verification.windows import CONVOLUTIONS, add_window_checks
 from tfgraft.verification.words import known_words
 from tfgraft_api import Code, Lossy, StatusError, suggestion
@@ -56,6 +60,7 @@ class Reference:
     ) -> None:
         self.lossy = lossy
         self.options = options = by_tensor(options, meta_graph)
+        self.target = target_of(meta_graph, options)
         self.worker = worker
         self.tags = sorted(meta_graph.meta_info_def.tags)
         self.graph = GraphIndex(meta_graph.graph_def)
@@ -77,7 +82,8 @@ class Reference:
         self._sandbox = self._new_sandbox()
         self._watched: Sandbox | None = None
         self._log: LookupLog | None = None
-        self._losses = 0
+        self._losses: Counter[bool] = Counter()
+        """By `Call.is_extra`, so that our own calls never keep a sample from running."""
         self._found: dict[EntryPoint, Found] = {}
         self._outcomes: dict[object, Outcomes] = {}
         self.failures: dict[Loader, Failure] = {}
@@ -122,12 +128,12 @@ class Reference:
     def found(self, entry: EntryPoint) -> Found:
         """Every entry is searched with one loader, and the others make the same calls."""
         if entry not in self._found:
-            searched = (other for other, found in self._found.items() if found.calls)
+            searched = (other for other, found in self._found.items() if found.moved)
             is_repeat = self.is_large and is_another_trace(entry, searched)
             longest = (
                 None if is_repeat else longest_sequence(self.graph.main, self._nodes_of(entry))
             )
-            effort = Effort(self.is_large, is_repeat, longest, mild=self.lossy is not None)
+            effort = Effort(self.is_large, is_repeat, longest, lossy=self.lossy is not None)
             self._found[entry] = self.search(entry, effort)
         return self._found[entry]
 
@@ -149,24 +155,22 @@ class Reference:
         return found
 
     def _search_with(self, loader: Loader, entry: EntryPoint, effort: Effort) -> Found:
-        is_watched = _needs_watching(entry)
+        is_watched = _needs_watching(entry, effort)
         watched = self._start_watching(loader) if is_watched else None
         if not watched and not self._start(loader):
             reason = f"{loader} cannot load the original: {self.failures[loader].reason}"
             reasons = dict.fromkeys(entry.outputs, reason)
             return Found(reasons=reasons, loader=loader, other_loader_could_help=True)
         sandbox = watched or self._sandbox
-        has_samples = any(each.value is not None and not each.pinned for each in entry.inputs)
-        inputs = [
-            i for i in entry.inputs if i.value is not None or not (i.optional and has_samples)
-        ]
+        inputs = entry.inputs
         body = self.graph.body(entry.body) if entry.body else self.graph.main
         hints = {i.key: hints_for(body, i.tensor, sandbox.read_variable) for i in inputs}
         takes_text = any(each.dtype.kind == "O" for each in inputs)
         words = known_words(self._model, self.graph) if takes_text else ()
         run = partial(self._try, sandbox, in_original(entry, loader))
         guesser = Guesser(inputs, hints, words, self._log if watched else None)
-        found = replace(Search(entry, guesser, run, effort).run(), loader=loader)
+        reach = reach_of_outputs(self.graph, entry)
+        found = replace(Search(entry, guesser, reach, run, effort).run(), loader=loader)
         return replace(found, answers={}) if watched else found
 
     def _start_watching(self, loader: Loader) -> Sandbox | None:
@@ -193,10 +197,10 @@ class Reference:
 
     def _try(self, sandbox: Sandbox, binding: Binding, call: Call) -> Arrays | Failure:
         """However many entries crash or never end, only a few are waited for."""
-        if self._losses >= _MAX_LOSSES:
+        if self._losses[call.is_extra] >= _MAX_LOSSES:
             return Failure(Cause.LOST, "too many other calls crashed or did not finish")
-        outcome = binding.run(call, sandbox, self.patience)
-        self._losses += isinstance(outcome, Failure) and outcome.cause is Cause.LOST
+        outcome = binding.run(call, sandbox, 1.0 if call.is_extra else self.patience)
+        self._losses[call.is_extra] += isinstance(outcome, Failure) and outcome.cause is Cause.LOST
         return outcome
 
     def calls(self, entries: Sequence[EntryPoint]) -> list[Call]:
@@ -243,9 +247,10 @@ class Reference:
         return self._outcomes[key]
 
 
-def _needs_watching(entry: EntryPoint) -> bool:
+def _needs_watching(entry: EntryPoint, effort: Effort) -> bool:
     """Whether a guess may miss a table, or be too small for a convolution."""
-    shapes = [each.shape for each in entry.inputs if each.value is None]
+    varies = effort.only_batch is None
+    shapes = [i.shape for i in entry.inputs if i.value is None or (varies and i.is_sampled)]
     guesses_sizes = any(shape is None or None in shape[1:] for shape in shapes)
     return not entry.ops.isdisjoint((*FINDS, *(CONVOLUTIONS if guesses_sizes else ())))
 

@@ -3,39 +3,40 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from numpy.typing import NDArray
 
 from tfgraft.execution.loaders import Arrays, Loader
 from tfgraft.execution.sandbox import Cause, Failure
+from tfgraft.verification import repertoire
 from tfgraft.verification.comparison import EXACT, compare, is_float, is_informative
 from tfgraft.verification.entry_points import EntryPoint
 from tfgraft.verification.guesses import Guess, Guesser, TooLarge, Values
 from tfgraft.verification.keys import KeyUses
 from tfgraft.verification.lookups import Lookup
+from tfgraft.verification.reach import Reach
+from tfgraft.verification.repertoire import Effort, large_batch
+from tfgraft.verification.variations import first_rows, variations, with_gaps
+from tfgraft.verification.variety import Variety, is_blank
 
-_SIZES = (32, 1, 3, 8, 28, 64, 128, 224, 256)
-_RANKS = (1, 0, 2, 3, 4)
 _MAX_ATTEMPTS = 400
 _MAX_LOSSES = 2
-_MAX_MENTIONED = 8
 _MAX_OVERSIZED = 3
+_MAX_VARIATIONS = 16
 _INPUT_RELATED = (Cause.REJECTED, Cause.TOO_LARGE, Cause.LOST)
 _LOADER_RELATED = (Cause.UNINITIALIZED, Cause.UNREACHABLE)
 _NUMBER = re.compile(r"\b[1-9]\d{0,3}\b")
-_LARGE_INPUT = 100_000
-_MAX_BATCH = 64
-_BRIEF_BATCH = 4
-_BATCH_ELEMENTS = 1024
 _SMALL_OUTPUT = 64
 _KEY_TURNS = 3
 _MAX_KEY_TURNS = 32
-_REPEAT_GUESS = Guess(Values.NORMAL, batch=2, size=45, seed=1)
 _RANDOM_REASON = "it differs from run to run"
 _EMPTY_REASON = "it was empty or not finite for every input that was tried"
+_UNVARIED_REASON = "it was the same for every input that was tried"
+_BLANK_REASON = "it has one value throughout for the samples"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,20 +44,8 @@ class Call:
     entry: EntryPoint
     feeds: Arrays
     outputs: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Effort:
-    brief: bool = False
-    """Fewer calls, for a model that is slow to run."""
-    is_repeat: bool = False
-    """One call of several rows, for a slow model's further traces of the same network."""
-    longest: int | None = None
-    """The length of the model's table of positions."""
-    mild: bool = False
-    """No magnitudes that the model may never have been meant for."""
-    only_batch: int | None = None
-    """One call with this batch size is enough, and its results do not matter."""
+    is_extra: bool = False
+    """The user gave samples, and this is a call of our own beside them."""
 
 
 @dataclass
@@ -64,6 +53,10 @@ class Found:
     calls: list[Call] = field(default_factory=list)
     reasons: dict[str, str] = field(default_factory=dict)
     """Why an output is in no call, or is worth nothing there."""
+    shown: set[str] = field(default_factory=set)
+    """The outputs on which agreeing means something."""
+    moved: set[str] = field(default_factory=set)
+    """Those of them that varied with the values of the inputs."""
     samples_could_help: bool = False
     lookups: set[Lookup] = field(default_factory=set)
     """What the calls did with tables."""
@@ -82,6 +75,7 @@ class Search:
         self,
         entry: EntryPoint,
         guesser: Guesser,
+        reach: Mapping[str, Reach],
         run: Callable[[Call], Arrays | Failure],
         effort: Effort,
     ) -> None:
@@ -90,6 +84,8 @@ class Search:
         self._run = run
         self._effort = effort
         self._found = Found()
+        self._variety = Variety(entry.inputs, reach)
+        self._is_extra = False
         self._attempts = 0
         self._losses = 0
         self._tried: set[object] = set()
@@ -97,24 +93,45 @@ class Search:
         """The sizes of the feeds that took too much memory."""
         self._compared: set[str] = set()
         self._mentioned: dict[int, None] = {}
-        """The numbers in the errors so far. One of them is often the size that was expected."""
+        """The numbers in the errors so far."""
 
     def run(self) -> Found:
-        groups = [tuple(self._entry.outputs)]
+        groups, covered = [tuple(self._entry.outputs)], []
         while groups:
             outputs = groups.pop()
-            failure = self._cover(outputs)
-            if failure is not None and len(outputs) > 1 and not self._is_exhausted():
+            if (failure := self._cover(outputs)) is None:
+                covered.append(outputs)
+            elif len(outputs) > 1 and not self._is_exhausted():
                 groups += [outputs[len(outputs) // 2 :], outputs[: len(outputs) // 2]]
-            elif failure is not None:
+            else:
                 names = outputs or self._entry.targets or ("",)
                 self._found.reasons |= dict.fromkeys(names, failure.reason)
                 self._found.samples_could_help |= failure.cause in _INPUT_RELATED
                 self._found.other_loader_could_help |= failure.cause in _LOADER_RELATED
-        for output in self._compared:
-            self._found.reasons.pop(output, None)
-        self._found.samples_could_help |= _EMPTY_REASON in self._found.reasons.values()
+        if self._guesser.has_samples and self._effort.only_batch is None:
+            self._join_samples(covered)
+        self._conclude()
         return self._found
+
+    def _conclude(self) -> None:
+        found = self._found
+        for output in (key for key in self._entry.outputs if key in self._compared):
+            measured = (c for c in found.calls if output in c.outputs and not c.is_extra)
+            is_on_samples = self._effort.lossy and self._is_extra
+            if not self._variety.has_varied(output):
+                found.reasons[output] = _UNVARIED_REASON
+            elif is_on_samples and self._is_blank_in(measured, output):
+                found.reasons[output] = _BLANK_REASON
+            else:
+                found.reasons.pop(output, None)
+                found.shown.add(output)
+        found.moved = set(filter(self._variety.follows_values, found.shown))
+        dull = {_EMPTY_REASON, _UNVARIED_REASON, _BLANK_REASON}
+        found.samples_could_help |= not dull.isdisjoint(found.reasons.values())
+
+    def _is_blank_in(self, calls: Iterable[Call], output: str) -> bool:
+        is_blank_in_all = all(is_blank(self._found.answers[call][output]) for call in calls)
+        return is_blank_in_all and self._variety.follows_values(output)
 
     def _is_exhausted(self) -> bool:
         return self._attempts >= _MAX_ATTEMPTS or self._losses >= _MAX_LOSSES
@@ -124,53 +141,21 @@ class Search:
         self._tried.clear()
         self._oversized.clear()
         first_failure = None
-        for guess in self._first_guesses():
+        for guess in repertoire.to_be_accepted(self._guesser, self._effort, self._mentioned):
             outcome = self._attempt(guess, outputs)
             if isinstance(outcome, Call):
                 if self._effort.only_batch is None:
-                    best = self._improved(guess, outputs)
-                    self._vary(best, outputs)
-                    self._try_longest(best, outputs)
-                    self._try_keys(best, outputs)
+                    self._explore(self._improved(guess, outputs), outputs)
                 return None
             first_failure = first_failure or outcome
             if outcome and outcome.cause not in _INPUT_RELATED:
                 return outcome
         return first_failure or Failure(Cause.REJECTED, "every input that was tried was rejected")
 
-    def _first_guesses(self) -> Iterator[Guess]:
-        given = [each.value for each in self._entry.inputs if not each.pinned]
-        sampled = (len(value) for value in given if value is not None and value.ndim)
-        batch = next(sampled, self._effort.only_batch or 1)
-        shapes = [Guess(batch=batch, rank=rank, size=size) for size in _SIZES for rank in _RANKS]
-        if self._effort.is_repeat:
-            yield _REPEAT_GUESS
-        yield from shapes[: len(_RANKS)]
-        # A vocabulary may refuse unknown words. Each refused call shows the keys of a further one.
-        for _ in range(sum(hints.keys.count() for hints in self._guesser.hints.values())):
-            known = self._guesser.log.tables_seen if self._guesser.log else 0
-            yield from (replace(shape, key_turn=0) for shape in shapes[: len(_RANKS)])
-            if not self._guesser.log or self._guesser.log.tables_seen == known:
-                break
-        yield from _other_values(shapes[0])
-        yield replace(shapes[0], ragged=True)
-        for size in list(self._mentioned)[:_MAX_MENTIONED]:
-            yield from (replace(s, size=size, columns=size) for s in shapes[: len(_RANKS)])
-        yield from shapes[len(_RANKS) :]
-        for shape in shapes[1 : 2 * len(_RANKS)]:
-            yield from _other_values(shape)
-        if self._effort.only_batch is None:
-            batches = (*list(self._mentioned)[:_MAX_MENTIONED], 2, 3, 4, 8, 16, 32)
-            yield from (Guess(batch=batch) for batch in batches)
-
     def _improved(self, guess: Guess, outputs: tuple[str, ...]) -> Guess:
         """A guess that also makes the outputs repeatable and not empty, as far as any does."""
         best = len(self._compared.intersection(outputs))
-        # The first dimension may be no batch, but the height of an image.
-        square = replace(guess, batch=guess.size, knobs=Values.NATURAL)
-        larger = [replace(guess, size=size) for size in _SIZES if size > guess.size]
-        others = [replace(guess, knobs=Values.NATURAL), square, *larger, *_other_values(guess)]
-        for other in others:
+        for other in repertoire.to_fill_outputs(guess):
             if best == len(outputs):
                 break
             if isinstance(self._attempt(other, outputs), Call):
@@ -178,39 +163,66 @@ class Search:
                 guess, best = (other, score) if score > best else (guess, best)
         return guess
 
-    def _vary(self, guess: Guess, outputs: tuple[str, ...]) -> None:
-        """Other values and sizes. Where the sizes are rejected, the other values alone."""
-        elements = self._guesser.elements(guess)
-        many = min(_large_batch(elements), _BRIEF_BATCH if self._effort.brief else _MAX_BATCH)
-        variations = [
-            (Values.NORMAL, 1, guess.size + 13, True),
-            (Values.UNIT if self._effort.mild else Values.NATURAL, many - 1, guess.size, False),
-        ]
-        if elements <= _LARGE_INPUT and not (self._effort.brief or self._effort.mild):
-            variations += [
-                (Values.WHOLE, many, guess.size, False),
-                (Values.UNIT, 2, guess.size * 2, True),
-                (Values.NORMAL, 0, guess.size, False),
-            ]
-        if self._effort.is_repeat:
-            variations = [] if guess == _REPEAT_GUESS else variations[:1]
-        for seed, (values, more, size, override) in enumerate(variations, start=1):
-            # The call that keeps the sizes also tries a mask with other values.
-            pads = more > 0 or values is not Values.NORMAL
-            same_sizes = replace(guess, values=values, seed=seed, pads=pads)
-            if guess.key_turn is not None:
-                same_sizes = replace(same_sizes, key_turn=seed)
-            resized = replace(same_sizes, batch=guess.batch + more, size=size, columns=3)
-            for other in (
-                replace(resized, override_defaults=override),
-                replace(same_sizes, override_defaults=override),
-                same_sizes,
-                replace(resized, values=guess.values),
-            ):
-                outcome = self._attempt(other, outputs)
-                is_all_random = isinstance(outcome, Call) and outputs and not outcome.outputs
-                if not (isinstance(outcome, Failure) or is_all_random):
-                    break
+    def _explore(self, guess: Guess, outputs: tuple[str, ...]) -> None:
+        guesser, effort = self._guesser, self._effort
+        for alternatives in repertoire.to_vary(guess, guesser.elements(guess), effort):
+            any(_is_usable(self._attempt(other, outputs), outputs) for other in alternatives)
+        self._try_longest(guess, outputs)
+        self._try_keys(guess, outputs)
+        if effort.is_repeat:
+            return
+        if not (guesser.has_samples or self._is_extra):
+            self._try_each(
+                with_gaps(guesser, guesser.feeds(guess)), outputs, 1 if effort.brief else 3
+            )
+        if effort.lossy and not self._is_extra:
+            self._add_rows(guess, outputs)
+        self._stir(guess, outputs)
+
+    def _join_samples(self, groups: Sequence[tuple[str, ...]]) -> None:
+        """Vary the samples, and then guess as if there were none. What is rejected is no gap."""
+        self._is_extra = True
+        for outputs in groups:
+            if call := next((c for c in self._found.calls if set(c.outputs) <= set(outputs)), None):
+                feeds = first_rows(self._guesser, call.feeds)
+                most = self._effort.calls(_MAX_VARIATIONS)
+                if not self._try_each(variations(self._guesser, feeds), outputs, most):
+                    self._try_each(variations(self._guesser, call.feeds), outputs, most)
+        self._guesser = self._guesser.without_samples()
+        for outputs in () if self._effort.is_repeat else groups:
+            self._cover(outputs)
+
+    def _try_each(
+        self, changes: Iterable[Sequence[Arrays]], outputs: tuple[str, ...], most: int
+    ) -> bool:
+        """Of each change, the first alternative that is accepted. Says whether any was."""
+        before = len(self._found.calls)
+        for alternatives in islice(changes, most):
+            any(_is_usable(self._call(feeds, outputs), outputs) for feeds in alternatives)
+        return len(self._found.calls) > before
+
+    def _add_rows(self, guess: Guess, outputs: tuple[str, ...]) -> None:
+        """The share of ids that change cannot be told from a handful."""
+        batch = large_batch(self._guesser.elements(guess), self._effort.brief)
+        for seed in range(self._effort.calls(_MAX_VARIATIONS)):
+            answers = self._found.answers.values()
+            arrays = ([each[key] for each in answers if key in each] for key in outputs)
+            sizes = (sum(a.size for a in all_) for all_ in arrays if all_ and _is_discrete(all_[0]))
+            if min(sizes, default=_SMALL_OUTPUT) >= _SMALL_OUTPUT:
+                return
+            other = replace(guess, values=Values.NORMAL, seed=_MAX_KEY_TURNS + seed)
+            alternatives = (replace(other, batch=max(batch, guess.batch)), other)
+            any(_is_usable(self._attempt(each, outputs), outputs) for each in alternatives)
+
+    def _stir(self, guess: Guess, outputs: tuple[str, ...]) -> None:
+        """Harder inputs, for outputs that have not varied. A slow model needs only one that has."""
+        variety = self._variety
+        wanted = [key for key in outputs if key in self._compared and variety.follows_values(key)]
+        guesses = repertoire.to_stir(guess, self._guesser.elements(guess), self._effort)
+        for other in guesses[: self._effort.calls(len(guesses))]:
+            if (any if self._effort.brief else all)(map(variety.has_varied, wanted)) or not wanted:
+                return
+            self._attempt(other, outputs, only_if_news=True)
 
     def _try_longest(self, guess: Guess, outputs: tuple[str, ...]) -> None:
         """Some models keep the first two rows of their table for padding."""
@@ -236,7 +248,7 @@ class Search:
 
     def _feed_keys(self, guess: Guess, uses: Sequence[KeyUses], outputs: tuple[str, ...]) -> bool:
         """Whether the original accepted any of the calls."""
-        batch = guess.batch + _large_batch(self._guesser.elements(guess)) - 1
+        batch = guess.batch + large_batch(self._guesser.elements(guess)) - 1
         before = len(self._found.calls)
         for turn in range(_MAX_KEY_TURNS):
             # A hit may lead to a further table, so they are counted anew.
@@ -255,29 +267,42 @@ class Search:
             return False
         return self._guesser.elements(guess) >= min(self._oversized)
 
-    def _attempt(self, guess: Guess, outputs: tuple[str, ...]) -> Call | Failure | None:
+    def _attempt(
+        self, guess: Guess, outputs: tuple[str, ...], *, only_if_news: bool = False
+    ) -> Call | Failure | None:
         """None when there is nothing new to try."""
         if self._is_exhausted() or self._is_oversized(guess):
             return None
         try:
-            call = Call(self._entry, self._guesser.feeds(guess), outputs)
+            outcome = self._call(self._guesser.feeds(guess), outputs, only_if_news=only_if_news)
         except TooLarge as error:
             return Failure(Cause.REJECTED, str(error))
-        if (identity := _identity(call.feeds)) in self._tried:
+        if isinstance(outcome, Failure) and outcome.cause is Cause.TOO_LARGE:
+            self._oversized.append(self._guesser.elements(guess))
+        return outcome
+
+    def _call(
+        self, feeds: Arrays, outputs: tuple[str, ...], *, only_if_news: bool = False
+    ) -> Call | Failure | None:
+        """With `only_if_news` it is kept for the outputs that it is the first to vary, if any."""
+        if self._is_exhausted() or (identity := _identity(feeds)) in self._tried:
             return None
         self._tried.add(identity)
         self._attempts += 1
+        call = Call(self._entry, feeds, outputs, self._is_extra)
         results = self._run(call)
         lookups = self._take_lookups()
         if isinstance(results, Failure):
             self._losses += results.cause is Cause.LOST
-            if results.cause is Cause.TOO_LARGE:
-                self._oversized.append(self._guesser.elements(guess))
             self._mentioned |= dict.fromkeys(map(int, _NUMBER.findall(results.reason)))
             return results
         if self._effort.only_batch is None:
-            call = self._without_random_outputs(call, results, guess)
+            call = self._without_random_outputs(call, results)
             self._take_lookups()
+            if only_if_news:
+                news = self._variety.newly_varied(feeds, results)
+                call = replace(call, outputs=tuple(key for key in call.outputs if key in news))
+            self._variety.add(feeds, {key: results[key] for key in call.outputs})
         if call.outputs or not outputs:
             self._found.calls.append(call)
             self._found.answers[call] = results
@@ -287,11 +312,11 @@ class Search:
     def _take_lookups(self) -> set[Lookup]:
         return self._guesser.log.take() if self._guesser.log else set()
 
-    def _without_random_outputs(self, call: Call, results: Arrays, guess: Guess) -> Call:
+    def _without_random_outputs(self, call: Call, results: Arrays) -> Call:
         """Also notes which of the others are worth comparing."""
         outputs, random = call.outputs, self._random_outputs(call, results)
         was_random = [key for key in outputs if self._found.reasons.get(key) == _RANDOM_REASON]
-        random.update(key for key in was_random if _is_wiped_out(results[key], guess))
+        random.update(key for key in was_random if _is_wiped_out(results[key], call.feeds))
         for output in outputs:
             if output not in random and is_informative(results[output]):
                 self._compared.add(output)
@@ -312,22 +337,20 @@ class Search:
         return random
 
 
-def _large_batch(elements: int) -> int:
-    return max(1, min(_MAX_BATCH, _BATCH_ELEMENTS // max(elements, 1)))
+def _is_usable(outcome: Call | Failure | None, outputs: tuple[str, ...]) -> bool:
+    """One that was tried before counts too. One whose outputs are all random does not."""
+    is_all_random = isinstance(outcome, Call) and outputs and not outcome.outputs
+    return not (isinstance(outcome, Failure) or is_all_random)
 
 
-def _other_values(guess: Guess) -> Sequence[Guess]:
-    knobs = (Values.NATURAL, Values.ONES, Values.ZEROS, Values.SMALL)
-    values = (Values.NATURAL, Values.NORMAL, Values.BINARY, Values.ONES, Values.ZEROS)
-    other_knobs = [replace(guess, knobs=each) for each in knobs]
-    return other_knobs + [replace(guess, values=each) for each in values]
+def _is_discrete(array: NDArray[Any]) -> bool:
+    return not is_float(array.dtype)
 
 
-def _is_wiped_out(result: NDArray[Any], guess: Guess) -> bool:
-    """Noise times zero is repeatable, and shows nothing."""
-    is_lone_number = result.size == 1 and is_float(result.dtype) and result.any()
-    is_uniform = (result == result.flat[:1]).all() if result.size else True
-    return guess.values is Values.ZEROS or bool(is_uniform and not is_lone_number)
+def _is_wiped_out(result: NDArray[Any], feeds: Arrays) -> bool:
+    """Noise times zero is repeatable, and shows nothing. A lone integer agrees by chance."""
+    is_fed_zeros = not any(feed.dtype.kind == "O" or feed.any() for feed in feeds.values())
+    return is_fed_zeros or is_blank(result) or (result.size == 1 and _is_discrete(result))
 
 
 def _identity(feeds: Arrays) -> object:

@@ -15,8 +15,9 @@ from tfgraft.verification.binding import Binding, Missing, in_original
 from tfgraft.verification.candidate import Candidate
 from tfgraft.verification.entry_points import EntryPoint
 from tfgraft.verification.reference import Reference, main_reference, references
+from tfgraft.verification.repertoire import Effort
 from tfgraft.verification.samples import read_samples
-from tfgraft.verification.search import Call, Effort
+from tfgraft.verification.search import Call
 from tfgraft_api import Code, StatusError
 
 
@@ -87,7 +88,7 @@ def _choose_entry(reference: Reference, candidates: Sequence[Candidate]) -> Entr
         entries,
         key=lambda entry: (
             entry.is_signature != prefers_signatures,
-            not any(each.value is not None and not each.pinned for each in entry.inputs),
+            not any(each.is_sampled for each in entry.inputs),
             entry.name != DEFAULT_SIGNATURE,
             entry.writes_state,
         ),
@@ -105,7 +106,7 @@ def _find_call(reference: Reference, entry: EntryPoint, batch: int) -> tuple[Cal
             f"--batch {batch}: the model or the samples fix the first dimension of every input.",
         )
     for call in reference.calls_so_far(entry)[:1] if batch == 1 else ():
-        if len(call.outputs) == len(entry.outputs):
+        if len(call.outputs) == len(entry.outputs) and not call.is_extra:
             return call, reference.found(entry).loader  # A search would load the original again.
     found = reference.search(entry, Effort(only_batch=batch))
     if found.reasons or len(found.calls) != 1:

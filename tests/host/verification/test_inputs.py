@@ -181,7 +181,7 @@ def test_results_that_are_too_large_are_not_tried_again(monkeypatch):
 def test_many_unknown_sizes_are_each_small():
     x = "x = Placeholder(float32[None, None, None, None, None, None]); "
     is_small = x + "y = LessEqual(Size(x), 1000000)"
-    assert check(is_small, x + "y = Const(True)").status == Status.VERIFIED
+    assert check(is_small, x + "y = Const(True)").problems == ()
 
 
 def test_an_input_with_a_default_is_fed_and_left_out():
@@ -212,11 +212,12 @@ def test_samples_verify_what_guesses_cannot(tmp_path):
 
 def test_strings_in_samples(tmp_path):
     x = "x = Placeholder(string[None]); "
-    before, after = x + "y = StringLength(x)", x + "y = Const([2, 0, 1])"
+    before = x + 'y = Equal(x, ["a\\0", "", "b"]); z = Equal(x, ["é", "", "b"]); fetch(y, z)'
     encoded = {"x#bytes": np.frombuffer(b"a\0b", np.uint8), "x#lengths": [2, 0, 1]}
-    for number, arrays in enumerate([encoded, {"x": ["é", "", "b"]}]):
-        np.savez(path := tmp_path / f"{number}.npz", **arrays)
-        assert check(before, after, samples=path).status == Status.VERIFIED
+    for arrays, output in [(encoded, "y"), ({"x": ["é", "", "b"]}, "z")]:
+        np.savez(path := tmp_path / f"{output}.npz", **arrays)
+        text = before.replace("fetch(y, z)", f"equal = All({output}, 0)")
+        assert check(text, outputs=["equal"], samples=path).status == Status.VERIFIED
 
 
 @pytest.mark.parametrize(

@@ -38,4 +38,4 @@ def test_encoded_samples_are_read(real_models):
     folder = real_models / "taxi-transform"
     verification = check(folder / "saved_model", samples=next(folder.glob("feeds.*.npz")))
     assert verification.status == Status.VERIFIED
-    assert {output.comparisons for output in verification.outputs} == {2}
+    assert len(verification.outputs) == 13

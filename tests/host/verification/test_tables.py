@@ -108,9 +108,12 @@ def test_a_table_that_is_never_hit_is_unchecked_until_samples_hit_it():
 
     model = with_its_initializer(build, 3.0)
     verification = check(model, outputs=["y"])
-    [(name, reason)] = reasons(verification).items()
-    assert name == 'the table that "find/LookupTableFindV2" reads'
-    assert reason == "no input that was tried hit one of its keys"
+    assert reasons(verification) == {
+        "y:0": "it was the same for every input that was tried",
+        'the table that "find/LookupTableFindV2" reads': (
+            "no input that was tried hit one of its keys"
+        ),
+    }
     assert "--samples" in verification.advice
     assert check(model, outputs=["y"], samples={"x": [700205 // 5]}).unchecked == ()
 

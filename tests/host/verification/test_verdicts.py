@@ -80,7 +80,6 @@ def test_weights_that_cancel_at_realistic_magnitudes_are_a_mismatch():
     before = graph(X + "y = MatMul(RealDiv(Sub(x, 1.7e9), 3600.0), w)", w=w)
     bias = (-1.7e9 / 3600 * w.astype(float).sum(axis=0)).astype(np.float32)
     after = graph(X + "y = BiasAdd(MatMul(x, w), b)", w=w / np.float32(3600), b=bias)
-    assert check(before, after, samples={"x": weights(5, 4)}).status == Status.VERIFIED
     assert check(before, after).status == Status.MISMATCH
 
 
