@@ -115,7 +115,9 @@ def test_state_is_still_written(tmp_path):
 
 
 def test_a_table_is_still_filled_from_its_asset(tmp_path):
-    (tmp_path / "words.txt").write_text("zero\none\n")
+    (tmp_path / "words.txt").write_text(
+        "zero\none\n1.000000\n"
+    )  # The last is a number that x can be.
     lines = tf.lookup.TextFileIndex
     source = tf.lookup.TextFileInitializer(
         str(tmp_path / "words.txt"), tf.string, lines.WHOLE_LINE, tf.int64, lines.LINE_NUMBER
