@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
@@ -16,8 +17,8 @@ from tfgraft_api.graph.attributes import interned
 from tfgraft_api.graph.function import ARG_DEF, EFFECTS, RESOURCE_ID, Function
 from tfgraft_api.graph.interface import split_name
 from tfgraft_api.graph.node import DO_NOT_REMOVE, Node, Value
-from tfgraft_api.graph.signature import MAX_PORTS, Port
-from tfgraft_api.graph.tensor import Tensor
+from tfgraft_api.graph.signature import MAX_PORTS, Port, input_ports
+from tfgraft_api.graph.tensor import DType, Tensor
 from tfgraft_api.status import Code, StatusError
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ def read_graph_def(graph: Graph, graph_def: GraphDef) -> None:
     )
     _read_functions(library, graph_def.library.function)
     _read_nodes(graph, graph_def.node)
+    _type_unregistered(graph)
 
 
 def reread_graph_def(graph: Graph, graph_def: GraphDef) -> None:
@@ -52,6 +54,7 @@ def reread_graph_def(graph: Graph, graph_def: GraphDef) -> None:
     for node, _ in before.values():
         graph._withdraw(node)
     _read_nodes(graph, graph_def.node)
+    _type_unregistered(graph)
     graph.shapes.invalidate()
     for name, (node, outline) in before.items():
         if name not in graph:
@@ -105,6 +108,20 @@ def _read_nodes(graph: Graph, protos: Sequence[NodeDef], in_function: bool = Fal
             value._uses[node, len(inputs)] = None
             inputs.append(value)
     iter(graph)  # Sorting finds cycles.
+
+
+def _type_unregistered(graph: Graph) -> None:
+    """What an unregistered op gives has the type that its consumers take, if they say one."""
+    for node in graph.find(*filter(graph.library.is_unknown, graph.op_types)):
+        for value in node.outputs:
+            taken: set[tuple[DType | None, bool]] = set()
+            for user, index in value.uses:
+                with suppress(KeyError, ValueError):  # A malformed node may yet be dropped.
+                    ports = (input_ports(user.attrs) or ())[index : index + 1]
+                    taken.update((port.dtype, port.is_ref) for port in ports)
+            dtypes = {dtype for dtype, _ in taken}
+            if len(dtypes) == 1 and (dtype := dtypes.pop()) is not None:
+                value.dtype, value.is_ref = dtype, (dtype, True) in taken
 
 
 def _read_like_an_earlier_one(graph: Graph, proto: NodeDef, kinds: dict[bytes, Node]) -> Node:
@@ -269,6 +286,7 @@ def _read_body(function: Function, proto: FunctionDef) -> None:
         body.set_inputs(result, [_resolve(body, proto.ret[argument.name], result.name, True)])
     for key in sorted(proto.control_ret):
         body.add_control_edge(_source(body, proto.control_ret[key], EFFECTS), function.effects)
+    _type_unregistered(body)
 
 
 def _malformed(message: str) -> StatusError:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable
 from functools import cache, lru_cache
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 import tensorflow as tf
@@ -24,6 +25,8 @@ DType: TypeAlias = tf.DType
 _MAX_INFLATION = 16 << 20
 _SMALL = 256
 _FEW = 8
+_WORTH_SHARING = 1 << 14
+_large: WeakValueDictionary[Hashable, Tensor] = WeakValueDictionary()
 
 
 class Tensor:
@@ -31,7 +34,7 @@ class Tensor:
 
     __slots__ = (
         *("_array", "_is_plain", "_key", "_load", "_proto", "_stored_bytes"),
-        *("dtype", "nbytes", "shape", "size"),
+        *("dtype", "nbytes", "shape", "size", "__weakref__"),
     )
 
     def __init__(
@@ -60,7 +63,10 @@ class Tensor:
         array = _as_array(value, dtype)
         tensor = cls(dtype or tf.as_dtype(array.dtype), array.shape)
         tensor._array = _read_only(array)
-        return tensor
+        # Each signature of a model folds the same weights again. A broadcast view takes no room.
+        if tensor.nbytes < _WORTH_SHARING or not array.flags.forc:
+            return tensor
+        return _large.setdefault(tensor.key, tensor)
 
     @classmethod
     def from_proto(cls, proto: TensorProto) -> Tensor:
