@@ -73,6 +73,8 @@ class Journal:
         self.accuracy: Promise | None = None
         """What is promised of the edits being made."""
         self.records_declines = False
+        self.declines_lossy = False
+        """Set while a lossy plugin's other edits are verified by themselves."""
         self.explains_mismatch: Callable[[Node], bool] = lambda node: False
         """The nodes for which it is worth finding out how far each pattern matched."""
         self.edits = 0

@@ -166,8 +166,8 @@ class Library:
         return ops.definition(op) is None and op not in self
 
     def is_foreign(self, op: str) -> bool:
-        """Whether TensorFlow cannot run it: it is unknown, or only declared."""
-        return not ops.is_registered(op) and op not in self
+        """Whether stock TensorFlow cannot run it: it is unknown, or declared by a plugin."""
+        return (not ops.is_registered(op) or ops.declaration(op) is not None) and op not in self
 
     def output_ports(self, attrs: Attributes) -> Sequence[Port] | None:
         """The outputs of a node with those attributes, or None if its op is unknown."""

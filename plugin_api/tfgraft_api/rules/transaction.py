@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import TracebackType
 
 from tfgraft_api import ops
-from tfgraft_api.accuracy import EXACT, Promise, objection
+from tfgraft_api.accuracy import EXACT, Lossy, Promise, objection
 from tfgraft_api.analysis.idioms import fits_no_idiom, needs_opencv_patterns, suits_opencv
 from tfgraft_api.graph.compatibility import TooNewError
 from tfgraft_api.graph.node import Node, Value
@@ -170,6 +170,8 @@ class Transaction:
             return
         if reason := objection(self._accuracy, self._space.settings.accuracy):
             raise Decline(reason)
+        if self._journal.declines_lossy and isinstance(self._accuracy, Lossy):
+            raise Decline("it is lossy, and this run checks the other edits")
 
     def _guard_shapes(self) -> None:
         if self._journal.shape_reads:
