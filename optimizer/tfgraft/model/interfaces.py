@@ -10,7 +10,7 @@ from tfgraft.model.folder import asset_files
 from tfgraft.model.meta_graphs import named_by_collections
 from tfgraft.model.options import Options
 from tfgraft.model.signature_defs import INIT_SIGNATURE, tensor_names
-from tfgraft_api import Code, Graph, Interface, StatusError, ops, split_name
+from tfgraft_api import Code, Graph, Interface, Node, StatusError, ops, split_name
 
 
 def extend_interface(
@@ -54,6 +54,12 @@ def _lookalike(graph: Graph, signatures: Mapping[str, SignatureDef], name: str) 
 
 def preserve_sinks(graph: Graph) -> None:
     extend_interface(graph, fetches=[node.name for node in graph.nodes if not node.is_used])
+
+
+def preserve_placeholders(graph: Graph, live: Iterable[Node]) -> None:
+    """Callers feed those that the outputs need now, even if a rewrite leaves one unused."""
+    names = [node.name for node in live if node.op in ops.INPUTS]
+    extend_interface(graph, feeds=sorted(set(names) - graph.interface.fed_names))
 
 
 def preserve_signatures(graph: Graph, signatures: Mapping[str, SignatureDef]) -> None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from tfgraft_api import Code, DType, Function, Graph, Interface, Library, Node, StatusError, ops
 from tfgraft_api.analysis import frames
-from tfgraft_api.graph.checks import problem
+from tfgraft_api.graph.checks import is_device_name, problem
 
 KEEP_NAMES = "Nodes in item.nodes_to_preserve must keep their names and outputs."
 STAY_IN_FRAME = (
@@ -41,6 +42,7 @@ class Contract:
         self._roles = roles
         self._preserved = {graph: _preserved(graph) for graph in library.graphs}
         self._frames = {graph: _frame_facts(graph) for graph in library.graphs}
+        self._devices = {node.device for graph in library.graphs for node in graph.nodes}
         self._signatures = {
             name: _signature(function) for name in library.pinned if (function := library.get(name))
         }
@@ -54,6 +56,7 @@ class Contract:
         for graph in self._library.graphs:
             if graph.touched:
                 self._check_preserved(graph)
+                self._check_devices(graph)
                 _check_edges(graph)
                 self._check_frames(graph)
             # A call can be broken by an edit to its function alone.
@@ -72,6 +75,14 @@ class Contract:
                 raise BreachError(
                     f"{what}, from {_names(dtypes)} to {_names(present)}.", KEEP_NAMES
                 )
+
+    def _check_devices(self, graph: Graph) -> None:
+        """A name that the model came with is not the plugin's fault."""
+        placed = (n for n in graph.touched if n.device not in self._devices and not n.is_removed)
+        for node in sorted(placed, key=attrgetter("serial")):
+            if not is_device_name(node.device):
+                reason = f'{_where(graph)}the node "{node.name}" has the device {node.device!r}'
+                raise malformed(reason, 'A device is named like "/device:NPU:0".')
 
     def _check_frames(self, graph: Graph) -> None:
         """A fault that the model came with may move with its nodes, so it excuses any other."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, NamedTuple
 
+import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.op_def_pb2 import OpDef
 
@@ -14,6 +16,23 @@ from tfgraft_api.graph.signature import Port, input_ports
 
 if TYPE_CHECKING:
     from tfgraft_api.graph.function import Function
+
+
+_DEVICE_PART = re.compile(
+    r"/(job:[A-Za-z][A-Za-z0-9_]*|(replica|task):[0-9]+|(cpu|gpu|CPU|GPU):([0-9]+|\*)"
+    r"|device:[A-Za-z][A-Za-z0-9_]*(:([0-9]+|\*))?)"
+)
+
+
+def is_device_name(name: object) -> bool:
+    """Whether both of TensorFlow's parsers take it: the one in C++, and the one in Python."""
+    if not isinstance(name, str) or _DEVICE_PART.sub("", name) not in ("", "/"):
+        return False
+    try:
+        tf.DeviceSpec.from_string(name)
+    except ValueError:
+        return False
+    return True
 
 
 class _Expected(NamedTuple):
