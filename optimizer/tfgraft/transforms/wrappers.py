@@ -133,15 +133,20 @@ def keep_outputs(
     function.remove_from_signature(*(results[port] for port in gone))
     for key in set(fields).difference(keys):
         del fields[key]
+    kept, moved = [port for port, key in enumerate(owners) if key in keys], {}
     for call in callers:
+        before = call.name
         calls.remove_outputs(call, gone)
-    kept = [port for port, key in enumerate(owners) if key in keys]
-    return {
-        f"{call.name}:{old}": f"{call.name}:{new}"
-        for call in callers
-        if call.graph is main
-        for new, old in enumerate(kept)
-    }
+        moved |= _moved_tensors(call, before, kept) if call.graph is main else {}
+    return moved
+
+
+def _moved_tensors(call: Node, before: str, order: Sequence[int]) -> dict[str, str]:
+    """For a call that had the name `before`, and whose outputs were those at `order`."""
+    if call.name == before and list(order) != list(range(len(order))):
+        call.graph.retire_name(call, "reordered")
+    ports = {f"{before}:{old}": f"{call.name}:{new}" for new, old in enumerate(order)}
+    return {before: call.name, **ports}
 
 
 def _own_callee_arguments(value: Value) -> list[Node]:
@@ -183,4 +188,4 @@ def _reorder_outputs(call: Node, order: Sequence[int]) -> dict[str, str]:
     for value, users in zip(call.outputs, uses, strict=True):
         for user, index in users:
             graph.set_input(user, index, value)
-    return {f"{call.name}:{old}": f"{call.name}:{new}" for new, old in enumerate(order)}
+    return _moved_tensors(call, call.name, order)

@@ -88,6 +88,7 @@ def _keep_live_inputs(merge: Node, dead: set[Value], edit: Transaction, anchors:
     position = list(merge.inputs).index(live[0])
     if len(live) > 1:
         graph.redefine(merge, merge.op, live, {"T": merge.attrs["T"]})
+        graph.retire_name(merge, "trimmed")  # Its second output counts the inputs.
         return
     (value,) = live
     if merge.control_inputs and anchors.not_implied(merge.control_inputs, live):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tfgraft_api import (
@@ -29,6 +31,13 @@ _MOVING = ops.RESHAPES | {"Transpose"}
 _SMALLEST_SCALE = 2**-10
 
 
+class _Columns(NamedTuple):
+    layer: Layer
+    columns: slice
+    path: tuple[Value, ...]
+    """The values that scaling the columns changes."""
+
+
 @rule(
     op["Softmax", "LogSoftmax"](op["Add", "AddV2", "Sub"]("x", const("shift"))).named("result"),
     accuracy=ROUNDING,
@@ -54,27 +63,31 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
             continue
         if found := _layer_behind(step.source):
             with rewriter.transaction(node) as edit:
-                _scale(*found, step.scale, edit)
+                layer, columns, path = found
+                for value in path:
+                    graph.retire_name(value.node, "scaled")
+                _scale(layer, columns, step.scale, edit)
                 edit.replace(node, node.inputs[node.inputs[0].constant is not None])
 
 
 def _layer_behind(
-    value: Value, depth: int = 0, is_past_product: bool = False
-) -> tuple[Layer, slice] | None:
+    value: Value, after: tuple[Value, ...] = (), is_past_product: bool = False
+) -> _Columns | None:
     """Columns of a dense layer that the value is proportional to, and that nothing else reads."""
-    if depth > _LONGEST_PATH or not _is_private(value):
+    if len(after) > _LONGEST_PATH or not _is_private(value):
         return None
+    path = (*after, value)
     if (layer := _dense_layer(value)) is not None:
-        return (layer, slice(None)) if depth else None
+        return _Columns(layer, slice(None), path) if after else None
     if value.op == "Split":
-        return _columns_behind(value)
+        return _columns_behind(value, path)
     if value.op in _MOVING:
-        return _layer_behind(value.inputs[0], depth + 1, is_past_product)
+        return _layer_behind(value.inputs[0], path, is_past_product)
     operands = value.inputs if value.op in _PRODUCTS and not is_past_product else ()
-    return next(filter(None, (_layer_behind(v, depth + 1, True) for v in operands)), None)
+    return next(filter(None, (_layer_behind(v, path, True) for v in operands)), None)
 
 
-def _columns_behind(part: Value) -> tuple[Layer, slice] | None:
+def _columns_behind(part: Value, path: tuple[Value, ...]) -> _Columns | None:
     """One layer may give the queries, keys and values side by side."""
     (axis, whole), count = part.inputs, len(part.node.outputs)
     layer = _dense_layer(whole) if _is_private(whole) else None
@@ -82,7 +95,8 @@ def _columns_behind(part: Value) -> tuple[Layer, slice] | None:
         return None
     width = layer.channels // count
     is_last = axis.array.tolist() in (1, -1)
-    return (layer, slice(part.port * width, (part.port + 1) * width)) if is_last else None
+    columns = slice(part.port * width, (part.port + 1) * width)
+    return _Columns(layer, columns, (*path, whole)) if is_last else None
 
 
 def _dense_layer(value: Value) -> Layer | None:

@@ -57,6 +57,7 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
             for value, users in zip(values, respellings, strict=True):
                 # For a moment the users are wrong: they still expect the weights as they were.
                 edit.replace(value.node, upright)
+                value.node.graph.retire_name(value.node, "transposed")
                 for user, respell in users.items():
                     edit.replace(user, respell(value.node.output))
 

@@ -140,6 +140,8 @@ def _move_outputs(
     for new, old in zip(call.outputs, _without(call.outputs, removed), strict=False):
         if new is not old:
             call.graph.replace_uses(old, new)
+    if removed and not call.is_preserved:  # Later outputs move up, now or when more are added.
+        call.graph.retire_name(call, "trimmed")
     call.graph.shapes.invalidate()
     for name, old_values, new_values in (
         ("output_shapes", call.attrs, attrs),

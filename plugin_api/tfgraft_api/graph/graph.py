@@ -17,7 +17,7 @@ from tfgraft_api import ops
 from tfgraft_api.graph import reading, writing
 from tfgraft_api.graph.attributes import NO_ATTRIBUTES, Attributes
 from tfgraft_api.graph.compatibility import Compatibility, features_in
-from tfgraft_api.graph.interface import Interface, split_name, suggestion
+from tfgraft_api.graph.interface import Interface, derived_name, split_name, suggestion
 from tfgraft_api.graph.journal import Action
 from tfgraft_api.graph.library import Library
 from tfgraft_api.graph.node import DO_NOT_REMOVE, NO_EDGES, Node, Value
@@ -259,6 +259,13 @@ class Graph:
         self._withdraw(node)
         self._set(node, "name", name)
         self._insert(node)
+
+    def retire_name(self, node: Node, change: str) -> None:
+        """For a node whose value changes: `logits` becomes `logits_scaled`, say.
+
+        Whoever fetches the old name then gets an error, and not another value.
+        """
+        self.rename(node, self.unique_name(derived_name(node.name, change)))
 
     def remove(self, *nodes: Node) -> None:
         """Remove nodes that nothing else consumes."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,6 +47,11 @@ def split_name(name: str) -> tuple[str, int | None]:
     """The node and the port, if any, in "y", "y:1" or "^y"."""
     node, colon, port = name.removeprefix("^").rpartition(":")
     return (node, int(port)) if colon and port.isdecimal() else (name.removeprefix("^"), None)
+
+
+def derived_name(name: str, change: str) -> str:
+    """`conv` becomes `conv_folded`, and stays so however often it is folded."""
+    return f"{re.sub(rf'_{re.escape(change)}(_[0-9]+)?$', '', name)}_{change}"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

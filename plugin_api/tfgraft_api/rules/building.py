@@ -12,6 +12,7 @@ from tensorflow.core.framework.op_def_pb2 import OpDef
 from tfgraft_api import ops
 from tfgraft_api.analysis.compilation import PLACEMENT_MARKS
 from tfgraft_api.graph.attributes import NO_ATTRIBUTES, Attributes
+from tfgraft_api.graph.interface import derived_name
 from tfgraft_api.graph.node import DO_NOT_REMOVE, Node, Value
 from tfgraft_api.graph.reading import output_of
 from tfgraft_api.graph.tensor import DType, Tensor
@@ -48,7 +49,11 @@ class Builder:
         self._graph = root.graph
         self._current = current
         self._prefix = prefix
-        self._names = {node.op: node.name for node in namesakes if node.op in ops.PRODUCTS}
+        self._names = {
+            node.op: derived_name(node.name, "folded")
+            for node in namesakes
+            if node.op in ops.PRODUCTS
+        }
         self._device, self._marks = placement_of(root)
 
     def add(self, operation: Operation) -> None:

@@ -181,6 +181,8 @@ class Replacer:
                 builder.add(operation)
         if top:
             builder.redefine_root(top)
+            if len(root.results) < min(len(dtypes), len(node.outputs)):
+                node.graph.retire_name(node, "rewritten")  # Nothing was said of the other outputs.
         values = node.outputs if top else [r and builder.value(r, None) for r in root.results]
         _check_types(dtypes, values)
         for value, shape in zip(values, shapes, strict=False):

@@ -223,4 +223,4 @@ def test_a_new_product_is_named_after_the_old_one_and_stands_for_it():
     text = X + "dense = MatMul(x, random(float32[3, 2])); y = Mul(BiasAdd(dense, [1.0, 2.0]), 3.0)"
     result = tfgraft.optimize(parse_graph(text).to_graph_def(), verify=False)
     (explanation,) = result.explain("dense")
-    assert [(place.node, place.op) for place in explanation.now] == [("dense_1", "MatMul")]
+    assert [(place.node, place.op) for place in explanation.now] == [("dense_folded", "MatMul")]
