@@ -36,6 +36,7 @@ from tfgraft.verification import Verification
 from tfgraft.verification.predictions import check_export, with_predict
 from tfgraft.verification.workloads import find_workloads
 from tfgraft_api import Code, Event, StatusError
+from tfgraft_api.ops.declared import declaring_together
 
 _LONGEST_TUNING = 24 * 3600
 
@@ -147,7 +148,9 @@ def _stage_result(
     started = time.perf_counter()
     predicted = check_export(original, options) if options.verify else None
     chosen, rest = choose_outputs(original, options, staging.format)
-    passes, flat = schedule(options), flatten(chosen, rest, staging.format)
+    with declaring_together():
+        passes = schedule(options)
+    flat = flatten(chosen, rest, staging.format)
     needs_check = options.verify and flat.model is not chosen
     notes = check_flattening(chosen, flat.model, rest, staging.format) if needs_check else []
     left_out = LeftOut()

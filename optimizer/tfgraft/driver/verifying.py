@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import NoReturn, Self
 
 from tfgraft.driver.attempt import Attempt, Progress
 from tfgraft.driver.leaving_out import BuiltInPassError
+from tfgraft.driver.lossless import without_loss
 from tfgraft.execution.workload import Workload
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.options import Options
 from tfgraft.model.staging import Staging
+from tfgraft.plugins.pipeline import PluginError
 from tfgraft.plugins.references import with_references
 from tfgraft.plugins.registry import Plugin
 from tfgraft.plugins.schedule import Pass, Schedule
@@ -77,12 +79,25 @@ class Referee:
         limit = max(limits, key=passes.index, default=None)
         cleared = passes[: passes.index(limit)] if limit else []
         if limit:
-            with self._attempt_with(attempt, cleared) as shorter:
-                earlier = self._judge(shorter)
+            omitted, earlier = self._judge_without(limit, attempt, cleared)
         found = self._compare(attempt)
         if found.status == Status.MISMATCH:
             self._blame(attempt, found, cleared)
-        return _with_earlier(found, earlier, limit, attempt) if limit else found
+        return _with_earlier(found, earlier, omitted, limit, attempt) if limit else found
+
+    def _judge_without(
+        self, limit: Pass, attempt: Attempt, before: Sequence[Pass]
+    ) -> tuple[str, Verification]:
+        """Also says what was omitted: as little as can be."""
+        if limit in attempt.lossy:
+            with (
+                suppress(PluginError),
+                self._attempt_with(attempt, without_loss(attempt, limit)) as rest,
+            ):
+                return "its lossy edits", self._judge(rest)
+        # Here too if a plugin cannot do without those edits.
+        with self._attempt_with(attempt, attempt.schedule.only(before)) as shorter:
+            return f'"{limit.name}" and later plugins', self._judge(shorter)
 
     def _compare(self, attempt: Attempt) -> Verification:
         self._progress("Verifying")
@@ -112,16 +127,18 @@ class Referee:
         return self._verifiers[key]
 
     @contextmanager
-    def _attempt_with(self, attempt: Attempt, passes: Sequence[Pass]) -> Iterator[Attempt]:
+    def _attempt_with(self, attempt: Attempt, passes: Schedule) -> Iterator[Attempt]:
         with Staging(self._original, attempt.written.format) as staging:
-            yield self._retry(attempt.schedule.only(passes), staging)
+            yield self._retry(passes, staging)
 
     def _blame(self, attempt: Attempt, found: Verification, cleared: list[Pass]) -> NoReturn:
         def is_wrong(passes: Sequence[Pass]) -> bool:
             if cleared and not passes:
                 return False
             try:
-                with self._attempt_with(attempt, [*cleared, *passes]) as shorter:
+                with self._attempt_with(
+                    attempt, attempt.schedule.only([*cleared, *passes])
+                ) as shorter:
                     return self._compare(shorter).status == Status.MISMATCH
             except UnfrozenError:  # A later pass removes the variable's writer.
                 return False
@@ -144,7 +161,7 @@ class Referee:
 
 
 def _with_earlier(
-    found: Verification, earlier: Verification, limit: Pass, attempt: Attempt
+    found: Verification, earlier: Verification, omitted: str, limit: Pass, attempt: Attempt
 ) -> Verification:
     if limit in attempt.lossy:
         cause = f'"{limit.name}" is lossy, so the tolerance was {found.tolerance:g}.'
@@ -159,7 +176,7 @@ def _with_earlier(
         verdict = f"was verified at a tolerance of {earlier.tolerance:g}"
     else:
         verdict = "was verified exactly"
-    before = f'The graph without "{limit.name}" and later plugins {verdict}: {earlier.summary}'
+    before = f"The graph without {omitted} {verdict}: {earlier.summary}"
     return replace(found, summary=f"{found.summary} {cause} {before}", earlier=earlier)
 
 

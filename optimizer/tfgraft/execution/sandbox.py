@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import errno
-import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,7 +27,7 @@ from tfgraft.model.model import Format, StoredModel
 from tfgraft.plugins.native.library import load_kernels
 from tfgraft.runtime import onednn
 from tfgraft.runtime.scratch import Scratch
-from tfgraft.runtime.shortages import WorkerKilledError, unwritable, writing_to
+from tfgraft.runtime.shortages import WorkerKilledError, check_temporary, writing_to
 from tfgraft.runtime.worker import Worker, WorkerLost
 from tfgraft_api import Code, StatusError, ops
 
@@ -173,8 +171,7 @@ class Sandbox:
         try:
             return self._worker.call(function, *args, timeout=patience * self._seconds)
         except StatusError as error:
-            if (full := os.strerror(errno.ENOSPC)) in error.message:  # It logs its lookups there.
-                raise unwritable(None, OSError(errno.ENOSPC, full)) from None
+            check_temporary(error)
             return _explain(error)
         except WorkerLost as lost:
             self._running = False

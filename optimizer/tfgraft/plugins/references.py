@@ -39,7 +39,7 @@ def with_references(model: StoredModel) -> tuple[StoredModel, set[str]]:
     """The model after `expand_references`, and the ops that were replaced."""
     expanded, replaced = list(model.meta_graphs), set()
     for index, meta_graph in enumerate(model.meta_graphs):
-        if foreign_ops(meta_graph):
+        if foreign_ops(meta_graph) or _may_have_regions(meta_graph):
             graph = open_graph(model, meta_graph)
             graph.interface = Interface(keep=tuple(node.name for node in graph.nodes))
             replaced |= expand_references(graph)
@@ -50,11 +50,18 @@ def with_references(model: StoredModel) -> tuple[StoredModel, set[str]]:
 
 
 def foreign_ops(meta_graph: MetaGraphDef) -> set[str]:
-    """Its ops that TensorFlow does not have."""
+    """Its ops that TensorFlow does not have, or has only from a declared op's library."""
     graph_def = meta_graph.graph_def
     used = {node.op for body in bodies(graph_def) for node in body}
     used -= {function.signature.name for function in graph_def.library.function}
-    return {op for op in used if not ops.is_registered(op)}
+    return {op for op in used if ops.declaration(op) or not ops.is_registered(op)}
+
+
+def _may_have_regions(meta_graph: MetaGraphDef) -> bool:
+    nodes = [node for body in bodies(meta_graph.graph_def) for node in body]
+    vendors = {node.op for node in nodes}.difference(ops.public_names())
+    attrs = (attr for node in nodes if node.op in vendors for attr in node.attr.values())
+    return any(attr.HasField("func") for attr in attrs)
 
 
 def _vendor_nodes(graph: Graph) -> list[Node]:
@@ -62,5 +69,6 @@ def _vendor_nodes(graph: Graph) -> list[Node]:
     return [
         node
         for body in library.graphs
-        for node in body.find(*filter(library.is_foreign, body.op_types))
+        for node in body.find(*(op for op in body.op_types if op not in ops.public_names()))
+        if node.op not in library
     ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import mmap
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -78,6 +79,15 @@ def unwritable(place: object, error: OSError) -> MachineError:
         Code.RESOURCE_EXHAUSTED if is_full else Code.UNAVAILABLE,
         f"{place} cannot be written: {error.strerror or error}. Nothing was changed.{way_out}",
     )
+
+
+def check_temporary(error: BaseException) -> None:
+    """Raise the shortage behind an error, if any, from work that writes only temporary files."""
+    full = os.strerror(errno.ENOSPC)
+    if any(full in str(cause) for cause in causes(error)):  # TensorFlow gives only the words.
+        raise unwritable(None, OSError(errno.ENOSPC, full)) from None
+    if shortage := shortage_behind(error):
+        raise shortage from None
 
 
 @contextmanager

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import inspect
 import re
+import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,6 +39,8 @@ def declare_op(
 
     `reference` takes the inputs, and any attributes by name, and returns what they equal in stock
     ops. It gives the op's shapes, and stands in for it in verification.
+
+    A later declaration of the name replaces this one. If it differs, this one's result is refused.
     """
     try:
         op_def = _op_def(name, inputs, outputs, attrs)
@@ -44,10 +48,32 @@ def declare_op(
             _check_reference(reference, op_def)
     except (TypeError, ValueError) as error:
         raise StatusError(Code.FAILED_PRECONDITION, f'declare_op("{name}"): {error}.') from None
-    ops.declare(ops.Declaration(op_def, reference))
+    caller = sys._getframe(1)
+    place = f"{caller.f_code.co_filename}:{caller.f_lineno}"
+    declared = ops.Declaration(op_def, reference, str(caller.f_globals.get("__name__")), place)
+    earlier = ops.declaration(name)
+    ops.declare(declared)
+    if earlier and earlier.module != declared.module and earlier.differs_from(declared):
+        warnings.warn(earlier.clash_with(declared), stacklevel=2)
     attributes.forget_definitions()
     type_inference.forget_definitions()
-    return op[name]
+    return _DeclaredOp(declared)
+
+
+class _DeclaredOp:
+    """Like `op.X`, for as long as the name means what its declaration says."""
+
+    def __init__(self, declared: ops.Declaration) -> None:
+        self._declared, self._name = declared, declared.op_def.name
+
+    def __call__(self, *arguments: Any, **attrs: Any) -> Expr:
+        current = ops.declaration(self._name)
+        if current and self._declared.differs_from(current):
+            raise StatusError(Code.FAILED_PRECONDITION, self._declared.clash_with(current))
+        return op[self._name](*arguments, **attrs)
+
+    def __repr__(self) -> str:
+        return f"op.{self._name}"
 
 
 def _op_def(

@@ -24,8 +24,10 @@ def reference_of(node: Node) -> Function | None:
     if declared is not None and declared.reference is not None:
         return node.attrs.derived("reference", lambda: _traced(node, declared))
     library = node.graph.library
-    is_candidate = declared or node.op in ops.PLAIN_CALLS or library.is_unknown(node.op)
-    if not is_candidate or len(node.functions) != 1:
+    if len(node.functions) != 1:
+        return None
+    is_vendors = node.op not in library and node.op not in ops.public_names()
+    if not (is_vendors or node.op in ops.PLAIN_CALLS):
         return None
     function = library.get(node.functions[0])
     if function is None or not function.is_outlined:

@@ -101,3 +101,23 @@ def test_a_bad_declaration_is_refused(name, parts, message):
 def test_a_pattern_is_checked_against_the_declaration():
     with pytest.raises(StatusError, match=r'no attribute "kept"\. Did you mean "keep"'):
         rule(row_sums("x", kept=True), accuracy=EXACT)(lambda x: x)
+
+
+def test_a_declaration_that_was_replaced_by_another_cannot_be_used():
+    def declare(factor, inputs=("x: float",)):
+        def reference(x):
+            return op.Mul(x, factor)
+
+        return declare_op("AcmeScale", inputs=inputs, outputs=["y: float"], reference=reference)
+
+    def check(scale):
+        double = rule(op.AddV2("x", "x"), accuracy=EXACT)(lambda x: scale(x))
+        assert_rewrites(double, X + "y = AddV2(x, x)", X + "y = AcmeScale(x)")
+
+    first, again = declare(2.0), declare(2.0)
+    check(first)
+    check(again)
+    for difference in ({"factor": 3.0}, {"factor": 2.0, "inputs": ["x: half"]}):
+        declare(**difference)
+        with pytest.raises(StatusError, match=r'"AcmeScale" was declared at .* then differently'):
+            first("x")
