@@ -13,7 +13,7 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
     pivots = {branch: node for node in graph.find("Identity") if (branch := _pivot_of(node))}
     switches = [node for node in graph.find("Switch") if _gates_a_constant(node)]
     gated = [value for switch in switches for value in switch.outputs if value.uses]
-    held_back = analysis.rounding_sensitive(graph.library, gated)
+    held_back = analysis.rounding_sensitive(graph.library, gated, poles=True)
     with Rewriter(item, EXACT).transaction() as edit:
         for switch in switches:
             if held_back.isdisjoint(switch.outputs):

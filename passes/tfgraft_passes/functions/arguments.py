@@ -27,7 +27,7 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
     passed = (value for family in families for call in family.calls for value in call.inputs)
     # TensorFlow's own optimizer would round differently if it saw that these are constants.
     held_back = analysis.rounding_sensitive(
-        graph.library, [value for value in passed if value.constant]
+        graph.library, [value for value in passed if value.constant], poles=True
     )
     for family in families:
         with rewriter.transaction():

@@ -9,7 +9,6 @@ from tfgraft_api import (
     ROUNDING,
     Array,
     Expr,
-    GrapplerItem,
     Replacement,
     RuleSet,
     Value,
@@ -64,12 +63,10 @@ def fold_scale_or_shift(product: Value, biased: Value, view: Value, result: Valu
 
 
 @rule(op.BiasAdd(_CONVOLVED, "bias", data_format="NHWC").named("biased"), accuracy=EXACT)
-def keep_grouped_bias_apart(
-    conv: Value, bias: Value, biased: Value, item: GrapplerItem
-) -> Replacement:
+def keep_grouped_bias_apart(conv: Value, bias: Value, biased: Value) -> Replacement:
     """Once other rewrites have brought the two together, the runtime would fuse them and fail."""
-    if groups(conv) in (None, 1) or item.settings.device != "CPU":
-        return decline("it is no grouped convolution for the CPU")
+    if groups(conv) in (None, 1):
+        return decline("it is no grouped convolution")
     if bias.shape != (conv.inputs[1].shape or ())[-1:]:
         return decline("the bias is not sure to fit")
     return op.AddV2(biased.inputs[0], bias)

@@ -2,7 +2,19 @@
 
 import numpy as np
 
-from tfgraft_api import ROUNDING, Array, Expr, Replacement, RuleSet, Value, decline, op, ops, rule
+from tfgraft_api import (
+    ROUNDING,
+    Array,
+    Expr,
+    Replacement,
+    RuleSet,
+    Value,
+    analysis,
+    decline,
+    op,
+    ops,
+    rule,
+)
 from tfgraft_passes.layers.affine import Affine, steps_before
 from tfgraft_passes.layers.layer import NOT_A_LAYER, PRODUCT, Layer, is_channels_first, transposes
 from tfgraft_passes.layers.windows import Window
@@ -30,7 +42,8 @@ def fold_input_scaling(x: Value, product: Value) -> Replacement:
     response = layer.response(np.abs(layer.weights.array), reach).max()
     if reach.max() > _LARGEST_SHIFT or response > _LARGEST_RESPONSE:
         return decline(f"a shift of {reach.max():.3g} would cancel, and magnify rounding errors")
-    if _sees_only_its_input(product):
+    # An input that equals its mean must still give exactly 0 where the last bit can matter.
+    if _sees_only_its_input(product) and not analysis.feeds_an_edge(product):
         bias = layer.response(layer.weights.array, shift)
         return layer.with_bias(layer.product_with(source, weights), bias)
     if (np.abs(shift) / np.finfo(weights.dtype).max > np.abs(scale)).any():

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfgraft_api import Array, Expr, Value, any_of, const, op, ops
+from tfgraft_api import Array, Expr, Value, analysis, any_of, const, op, ops
 
 TRANSPOSED_CONVOLUTIONS = ("Conv2DBackpropInput", "Conv3DBackpropInputV2")
 BATCHED_PRODUCTS = ops.MATRIX_PRODUCTS - {"MatMul"}
@@ -44,6 +44,8 @@ class Layer:
             return None  # They are an embedding table too, which must not be stored twice.
         if layer.is_depthwise and product.attrs["padding"] == "EXPLICIT":
             return None  # With oneDNN on, a bias right after it aborts the process.
+        if analysis.has_chosen_weights(product) and analysis.feeds_an_edge(product):
+            return None  # Its sums may be exact, and something may depend on that.
         if biased is None:
             return layer
         bias = biased.inputs[1].constant

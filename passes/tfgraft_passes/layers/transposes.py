@@ -14,6 +14,7 @@ from tfgraft_api import (
     Replacement,
     RuleSet,
     Value,
+    analysis,
     any_of,
     const,
     decline,
@@ -132,6 +133,8 @@ def sink_through_pooling(
         return decline("it is no image with its channels moved first")
     if (pooled := _axes(axes, perm.array)) is None or sorted(pooled.flat) != [1, 2]:
         return decline("it is no mean over height and width")
+    if analysis.feeds_an_edge(result):
+        return decline("another order of the sum could change what a flat image gives")
     mean = _again(result, x, np.sort(pooled))
     return _sink(transposed, result, lambda order: mean) if result.attrs["keep_dims"] else mean
 

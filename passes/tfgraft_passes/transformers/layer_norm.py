@@ -3,16 +3,21 @@
 That takes fewer passes over `x` than what libraries write, and is no less accurate.
 """
 
+from collections import deque
+
 from tfgraft_api import (
     ROUNDING,
     Expr,
+    Node,
     Replacement,
     RuleSet,
     Value,
+    analysis,
     any_of,
     const,
     decline,
     op,
+    ops,
     rule,
 )
 from tfgraft_passes.layers.layer import is_precise, is_shared
@@ -34,6 +39,7 @@ _SHIFT = any_of(
     _ADD(op.Mul(op.Neg(_MEAN), "factor"), "beta").named("shift"),
     op.Mul(op.Neg(_MEAN), "factor").named("shift"),
 )
+_MOST_TERMS = 32
 _NO_LAYER_NORM = "it is no float32 or float64 normalization over the last axis"
 
 
@@ -67,19 +73,64 @@ def square_the_centered_input(
     """The gradient of a variance by the mean is 0, so stopping it changes nothing."""
     if not _is_over_last_axis(mean, same_axes):
         return decline(_NO_LAYER_NORM)
-    centered = [user.output for user in mean.consumers if list(user.inputs) == [x, mean]]
-    centered = [value for value in centered if value.op == "Sub"]
+    centered = _centered(x, mean)
     if not centered or deviation in centered or is_shared(squares):
         return decline("the centered input is not computed anyway, or is squared already")
     return op.Mean(op.Square(op.Sub(x, mean)), same_axes, keep_dims=True)
 
 
-@rule(op.Maximum(op.Sub(_VARIANCE, op.Square(_MEAN_DEVIATION)), 0), accuracy=ROUNDING)
+@rule(
+    op.Maximum(op.Sub(_VARIANCE, op.Square(_MEAN_DEVIATION)), 0).named("corrected"),
+    accuracy=ROUNDING,
+)
 def drop_variance_correction(
-    mean: Value, same_axes: Value, third_axes: Value, variance: Value
+    x: Value, mean: Value, same_axes: Value, third_axes: Value, variance: Value, corrected: Value
 ) -> Replacement:
-    """Keras 3 subtracts the square of the mean deviation, which is the mean's rounding error."""
-    return variance if _is_over_last_axis(mean, same_axes, third_axes) else decline(_NO_LAYER_NORM)
+    """The square of the mean deviation is the mean's rounding error, and all of a flat row's.
+
+    A row that learned weights have just made is not flat, and has larger errors of its own.
+    """
+    if not _is_over_last_axis(mean, same_axes, third_axes):
+        return decline(_NO_LAYER_NORM)
+    is_padded = not corrected.node.is_preserved and all(map(_adds_epsilon, corrected.consumers))
+    if not is_padded or not _has_a_learned_term(x):
+        return decline("the variance of a flat row must stay 0")
+    return variance
+
+
+@rule(
+    op.Square(op.Mean(op.Sub("x", op.StopGradient(_MEAN)), const("same_axes"), keep_dims=True)),
+    accuracy=ROUNDING,
+)
+def correct_with_the_centered_input(x: Value, mean: Value, same_axes: Value) -> Replacement:
+    """A correction that stays has the same value so, and its gradient was a rounding error."""
+    if not _is_over_last_axis(mean, same_axes):
+        return decline(_NO_LAYER_NORM)
+    if not _centered(x, mean):
+        return decline("the centered input is not computed anyway")
+    return op.Square(op.Mean(op.Sub(x, mean), same_axes, keep_dims=True))
+
+
+def _centered(x: Value, mean: Value) -> list[Value]:
+    users = (user for user in mean.consumers if list(user.inputs) == [x, mean])
+    return [user.output for user in users if user.op == "Sub"]
+
+
+def _adds_epsilon(node: Node) -> bool:
+    terms = (value.array for value in node.inputs if value.constant)
+    return node.op in ("Add", "AddV2") and any((term > 0).all() for term in terms)
+
+
+def _has_a_learned_term(x: Value) -> bool:
+    terms = deque([x])
+    for _ in range(_MOST_TERMS):
+        if not terms:
+            break
+        term = terms.popleft().behind(*ops.IDENTITIES, *ops.RESHAPES, "Transpose")
+        if term.op in ops.PRODUCTS and not analysis.has_chosen_weights(term):
+            return True
+        terms += term.inputs if term.op in ("Add", "AddV2", "BiasAdd", "Mul") else ()
+    return False
 
 
 def _is_over_last_axis(mean: Value, *other_axes: Value) -> bool:
@@ -97,4 +148,9 @@ def _shifted(normalized: Expr, x: Value, gamma: Value | None, beta: Value) -> Ex
     return op["BiasAdd" if fits and (x.rank or 0) > 1 else "AddV2"](normalized, beta)
 
 
-RULES = RuleSet(center_before_scaling, square_the_centered_input, drop_variance_correction)
+RULES = RuleSet(
+    center_before_scaling,
+    square_the_centered_input,
+    drop_variance_correction,
+    correct_with_the_centered_input,
+)

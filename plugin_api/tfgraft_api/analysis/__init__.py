@@ -7,6 +7,7 @@ from tfgraft_api.analysis.compilation import (
     is_marked_for_a_compiler,
     must_stay_a_call,
 )
+from tfgraft_api.analysis.edges import feeds_an_edge, has_chosen_weights
 from tfgraft_api.analysis.effects import free_of_effects
 from tfgraft_api.analysis.flow import invariant_positions, passed_to, unchecked
 from tfgraft_api.analysis.rounding import rounding_sensitive
@@ -21,7 +22,9 @@ __all__ = [
     "compiled_with_random_ops",
     "descendants",
     "entry_of",
+    "feeds_an_edge",
     "free_of_effects",
+    "has_chosen_weights",
     "invariant_positions",
     "is_marked_for_a_compiler",
     "must_stay_a_call",

@@ -1,59 +1,59 @@
 """Find values that must not turn from variables into constants, or the other way round.
 
 TensorFlow optimizes a graph again when it loads it, and does more with constants: `x / c` becomes
-`x * (1 / c)`, and `(x + a) + b` becomes `x + (a + b)`. That changes the last bit, which an op such
-as `Floor` turns into a different answer. Where `a + b` swallows the smaller one, it changes more.
+`x * (1 / c)`, and `(x + a) + b` becomes `x + (a + b)`. That changes the last bit, which an edge
+such as `Floor` turns into another answer. Where `a + b` swallows the smaller one, it changes more.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
+from typing import Any, TypeGuard
+
+import numpy as np
 
 from tfgraft_api import ops
+from tfgraft_api.analysis.edges import (
+    INEXACT,
+    QUOTIENTS,
+    SUMS,
+    ahead_of_edges,
+    has_edges,
+    is_float,
+    is_step,
+    keeps_last_bit,
+    pole_operands,
+)
 from tfgraft_api.analysis.flow import Flow
 from tfgraft_api.graph.library import Library
 from tfgraft_api.graph.node import Node, Value
-from tfgraft_api.graph.tensor import Tensor
+from tfgraft_api.graph.tensor import Array, Tensor
 
-# TensorFlow leaves the order of their sums open, so the last bit is already not to be relied on.
-_INEXACT = ops.PRODUCTS | {op for op in ops.PURE if op.startswith("FusedBatchNorm")}
-_DISCONTINUOUS_FAMILIES = ("FakeQuant", "Quantize", "NonMaxSuppression")
-_SUMS = frozenset({"Add", "AddV2", "AddN", "Sub", "BiasAdd"})
-_QUOTIENTS = frozenset({"Div", "RealDiv", "DivNoNan", "Xdivy"})
-_FACTORS = _QUOTIENTS | {"Mul"}
+_FACTORS = QUOTIENTS | {"Mul"}
 _FOLDABLE = ops.PURE | ops.VARIABLE_READS | ops.FORWARDERS
-_SPECIAL_CASED = frozenset({"FloorDiv", "TruncateDiv", "Pow"})
-"""By a constant 1 the first two are dropped, and `x ** 0.5` becomes a root, unlike it at -inf."""
-_ARITHMETIC = _SUMS | _FACTORS | {"Pow", "Log"}
-_POLES = {
-    **dict.fromkeys(("Log", "Sqrt", "Rsqrt", "Reciprocal", "Inv", "Pow"), 0),
-    **dict.fromkeys(("Xlogy", *_QUOTIENTS), 1),
-}
-"""For each op that magnifies errors near 0, the operand for which it does."""
-_LARGE_TERM = 1e4
-"""From here on, adding a float32 to it moves that by up to a thousandth."""
+_SPECIAL_CASED = {"FloorDiv": (1,), "TruncateDiv": (0, 1), "Pow": (1,)}
+"""With a constant 1 the first two stop rounding, and `x ** 0.5` is unlike a root at -inf."""
+_KEEP_SIZES = ops.VIEWS | ops.VARIABLE_READS | ops.FORWARDERS | {"Cast", "Neg"}
+_ARITHMETIC = SUMS | _FACTORS | {"Pow", "Log"}
+_LARGE = 256
+"""As a term or a factor, it takes a float32's last bit to where a comparison of results sees it."""
 _EXTREME_FACTOR = 1e18
-"""The product of two such float32 numbers can overflow."""
+"""The product of two such float32 numbers can overflow, and that of their inverses underflow."""
 _LARGEST_TERM_SIZE = 1 << 16
 
 
-def rounding_sensitive(library: Library, candidates: Collection[Value]) -> set[Value]:
-    """Those handles or constants that, as constants, invite such a rewrite ahead of such an op."""
-    jumps = [
-        node
-        for graph in library.graphs
-        for node in graph.find(*filter(_is_discontinuous_op, graph.op_types))
-        if _is_discontinuous(node)
-    ]
-    if not jumps or not candidates:
+def rounding_sensitive(
+    library: Library, candidates: Collection[Value], *, poles: bool = False
+) -> set[Value]:
+    """Those handles or constants that, as constants, invite such a rewrite ahead of a step.
+
+    With `poles`, also ahead of a root, a logarithm or a divisor that may have cancelled to 0.
+    """
+    if not candidates or not has_edges(library, poles):
         return set()
     flow = Flow(library)
-    operands = (value for node in jumps for value in node.inputs if _is_float(value))
-    exact = flow.upstream(
-        operands, lambda v: not _is_product(v.node) and v.op not in ops.FROM_SHAPES
-    )
-    sites = [value.node for value in exact if value.op in _ARITHMETIC and _is_float(value)]
+    sites = _arithmetic_among(ahead_of_edges(library, flow, poles))
     if not sites:
         return set()
     rewrites = _Rewrites(flow, candidates)
@@ -70,31 +70,98 @@ def freezing_sensitive(library: Library, held: Mapping[Value, Tensor]) -> set[Va
         return set()
     flow = Flow(library)
     rewrites = _Rewrites(flow, held)
-    floats = [value for value in flow.values if _is_float(value)]
-    exposed = [value.inputs[1] for value in floats if value.op in _SPECIAL_CASED]
+    floats = [value for value in flow.values if is_float(value)]
+
+    tensors = ((value, held.get(value) or value.constant) for value in flow.values)
+    sizes = {value: _sizes(tensor) for value, tensor in tensors if _is_small(tensor)}
+
+    def made_of(is_risky: Callable[[Array], Any], past: Collection[str] = ()) -> set[Value]:
+        def joins(value: Value, _sources: int) -> bool:
+            is_passed = not past or value.op in past or flow.is_alternative(value)
+            return is_passed and value in rewrites.maybe_constant
+
+        return flow.downstream((v for v, found in sizes.items() if is_risky(found).any()), joins)
+
+    exposed = [v.inputs[index] for v in floats for index in _SPECIAL_CASED.get(v.op, ())]
     before_poles: list[Value] = []
-    for pole in (value.node for value in floats if value.op in _POLES):
-        sums = [node for node in flow.producers(pole.inputs[_POLES[pole.op]]) if node.op in _SUMS]
+    for pole, operand in ((v.node, each) for v in floats for each in pole_operands(v.node)):
+        sums = [node for node in flow.producers(operand) if node.op in SUMS]
         for node in [pole, *sums] if pole.op == "Log" else sums:
             exposed += rewrites.regrouped_at(node)
             before_poles += [] if node.output in rewrites.maybe_constant else node.inputs
-    for family, is_risky in (_SUMS, _is_large), (_FACTORS, _is_extreme):
-        risky = flow.downstream(
-            (value for value in flow.values if is_risky(held.get(value) or value.constant)),
-            lambda value, _: value in rewrites.maybe_constant,
-        )
+
+    large = made_of(lambda s: s >= _LARGE)
+    extreme = made_of(lambda s: (s >= _EXTREME_FACTOR) | (s <= 1 / _EXTREME_FACTOR))
+    for family, risky in (SUMS, large), (_FACTORS, extreme):
         for node in (value.node for value in floats if risky and value.op in family):
             if not risky.isdisjoint(terms := rewrites.constants_at(node)):
                 exposed += terms
+
+    edged = ahead_of_edges(library, flow, poles=True)
+    gains = made_of(lambda s: s >= _LARGE, _KEEP_SIZES)
+    fractions = made_of(lambda s: s <= 1 / _LARGE, _KEEP_SIZES)
+    magnified = (
+        flow.upstream(_magnified(floats, gains, fractions), keeps_last_bit) - rewrites.inexact
+    )
+    coarse = (value for value in floats if value.dtype.size == 2 and value.op in QUOTIENTS)
+    differences = (value for value in floats if _shifts_a_difference(value, rewrites))
+    for site in _arithmetic_among({*edged, *magnified, *coarse, *differences}):
+        exposed += rewrites.constants_at(site)
+    for norm in (v for v in floats if v.op in ops.FUSED_BATCH_NORMS and not v.port):
+        is_exact = norm in edged and norm.inputs[0] not in rewrites.inexact
+        if not norm.attrs["is_training"] and (is_exact or _is_far_off_center(norm, rewrites, held)):
+            exposed += norm.inputs[1:]  # It would become `x * f + (offset - mean * f)`.
     # Dropping `x + 0` keeps the sign of -0.0, which a division turns into that of an infinity.
     zeros = {value for value in rewrites.behind(before_poles) if held[value].is_all(0)}
-    return rewrites.behind(exposed) | zeros | rounding_sensitive(library, held)
+    return rewrites.behind(exposed) | zeros
+
+
+def _arithmetic_among(values: Iterable[Value]) -> list[Node]:
+    return [value.node for value in values if value.op in _ARITHMETIC and is_float(value)]
+
+
+def _magnified(floats: list[Value], large: set[Value], small: set[Value]) -> Iterator[Value]:
+    """The sums in `x / v - 1e5` and `(x / v - 1) * 1e6`, whose errors outgrow what is left."""
+    for value in floats:
+        if value.op in SUMS and not large.isdisjoint(value.inputs):
+            yield value
+        elif (value.op == "Mul" and not large.isdisjoint(value.inputs)) or (
+            value.op in QUOTIENTS and value.inputs[1] in small
+        ):
+            yield from (operand for operand in value.inputs if operand.op in SUMS)
+
+
+def _shifts_a_difference(value: Value, rewrites: _Rewrites) -> bool:
+    """`(end - start) + c` would become `end + (c - start)`, and a large `start` swallow `c`."""
+    if value.op not in SUMS or rewrites.maybe_constant.isdisjoint(value.inputs):
+        return False
+    return any(
+        child.op == "Sub" and rewrites.maybe_constant.isdisjoint(child.inputs)
+        for child in rewrites.regrouped_with(value.node)
+    )
+
+
+def _is_far_off_center(norm: Value, rewrites: _Rewrites, held: Mapping[Value, Tensor]) -> bool:
+    def sizes(value: Value) -> Array | None:
+        tensors = [held[handle] for handle in rewrites.behind([value])]
+        tensors = tensors or list(filter(None, [value.behind(*ops.IDENTITIES).constant]))
+        is_known = len(tensors) == 1 and _is_small(tensors[0])
+        return np.abs(tensors[0].array.astype(np.float64)).reshape(-1) if is_known else None
+
+    scale, mean, variance = (sizes(norm.inputs[index]) for index in (1, 3, 4))
+    if scale is None or mean is None or variance is None:
+        return False
+    if not scale.size == mean.size == variance.size:
+        return False
+    return bool((mean * scale > _LARGE * np.sqrt(variance + norm.attrs["epsilon"])).any())
 
 
 def inputs_with_sensitive_shapes(library: Library) -> set[Node]:
     """The inputs whose sizes, if they were known, would be such constants."""
     reads = [node for graph in library.graphs for node in graph.find("Shape", "ShapeN", "Size")]
-    sensitive = rounding_sensitive(library, {value for node in reads for value in node.outputs})
+    sensitive = rounding_sensitive(
+        library, {value for node in reads for value in node.outputs}, poles=True
+    )
     behind = Flow(library).upstream(sensitive, lambda value: True) if sensitive else ()
     return {value.node for value in behind if value.node.op in ops.INPUTS}
 
@@ -108,9 +175,9 @@ class _Rewrites:
         from_shapes = [value for value in flow.values if value.op in ops.FROM_SHAPES]
         self._constant = flow.downstream(constants, self._is_folded)
         self.maybe_constant = self._maybe_constant([*constants, *from_shapes])
-        self._inexact = flow.downstream(
-            (v for v in flow.values if _is_product(v.node) and v not in self._constant),
-            lambda value, _: value.op not in ops.FROM_SHAPES and not _is_discontinuous(value.node),
+        self.inexact = flow.downstream(
+            (v for v in flow.values if v.op in INEXACT and v not in self._constant),
+            lambda value, _: value.op not in ops.FROM_SHAPES and not is_step(value.node),
         )
 
     def _maybe_constant(self, constants: list[Value]) -> set[Value]:
@@ -144,18 +211,19 @@ class _Rewrites:
         """The constant operands that would take part in a rewrite of this node."""
         if node.output in self._constant:
             return []
-        is_inexact = node.output in self._inexact
+        is_inexact = node.output in self.inexact
         found = []
-        if node.op in _QUOTIENTS or node.op == "Pow":
+        if node.op in QUOTIENTS or node.op == "Pow":
             is_normalization = is_inexact and node.inputs[1].op == "Sqrt"
             found += [] if is_normalization else [node.inputs[1]]
         if not is_inexact:
             found += self.regrouped_at(node)
+            found += node.inputs[:1] if node.op in QUOTIENTS else []  # 1 / x is approximated.
         return [value for value in found if value in self.maybe_constant]
 
     def regrouped_at(self, node: Node) -> list[Value]:
         """The constant operands that would be combined with each other at this node."""
-        others = [] if node.output in self._constant else self._regrouped_with(node)
+        others = [] if node.output in self._constant else self.regrouped_with(node)
         return [value for other in others for value in other.inputs if value in self.maybe_constant]
 
     def behind(self, operands: Iterable[Value]) -> set[Value]:
@@ -165,7 +233,7 @@ class _Rewrites:
         )
         return found.intersection(self._candidates)
 
-    def _regrouped_with(self, node: Node) -> list[Node]:
+    def regrouped_with(self, node: Node) -> list[Node]:
         children = [
             child
             for value in node.inputs
@@ -173,14 +241,14 @@ class _Rewrites:
             if child.output not in self._constant
         ]
         if node.op == "Log":  # log(x + 1) becomes log1p(x).
-            return [child for child in children if child.op in _SUMS]
-        family = _SUMS if node.op in _SUMS else _FACTORS
+            return [child for child in children if child.op in SUMS]
+        family = SUMS if node.op in SUMS else _FACTORS
         found = []
         if any(value in self.maybe_constant for value in node.inputs):
             chained = [child for child in children if child.op in family or child.op == "Exp"]
             found += [node, *chained] if chained or node.op == "AddN" else []
         terms = [child for child in children if child.op in _FACTORS]
-        if node.op in _SUMS and len(terms) > 1:  # c * x + c * y becomes c * (x + y).
+        if node.op in SUMS and len(terms) > 1:  # c * x + c * y becomes c * (x + y).
             found += terms
         return found
 
@@ -189,27 +257,11 @@ def _is_among(values: Collection[Value], value: Value, _sources: int) -> bool:
     return value in values
 
 
-def _is_discontinuous_op(op: str) -> bool:
-    return op in ops.DISCONTINUOUS or op.startswith(_DISCONTINUOUS_FAMILIES)
+def _is_small(tensor: Tensor | None) -> TypeGuard[Tensor]:
+    return tensor is not None and tensor.dtype.is_floating and tensor.size <= _LARGEST_TERM_SIZE
 
 
-def _is_discontinuous(node: Node) -> bool:
-    return _is_discontinuous_op(node.op) and not (node.op == "Cast" and _is_float(node.output))
-
-
-def _is_large(tensor: Tensor | None, limit: float = _LARGE_TERM) -> bool:
-    if tensor is None or not tensor.dtype.is_floating or tensor.size > _LARGEST_TERM_SIZE:
-        return False
-    return float(abs(tensor.array).max(initial=0)) >= limit
-
-
-def _is_extreme(tensor: Tensor | None) -> bool:
-    return _is_large(tensor, _EXTREME_FACTOR)
-
-
-def _is_product(node: Node) -> bool:
-    return node.op in _INEXACT
-
-
-def _is_float(value: Value) -> bool:
-    return value.dtype is not None and bool(value.dtype.is_floating or value.dtype.is_complex)
+def _sizes(tensor: Tensor) -> Array:
+    """Of the elements that are not 0."""
+    sizes = np.abs(tensor.array.astype(np.float64))
+    return np.asarray(sizes[sizes > 0])

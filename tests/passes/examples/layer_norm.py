@@ -7,10 +7,9 @@ SPREAD = MEAN + "r = Rsqrt(AddV2(Mean(Square(x), [-1], keep_dims=True), 1e-3)); 
 MOMENTS = "f = Mul(r, g4); s = Mul(x, f); y = AddV2(s, Sub(b4, Mul(m, f)))"
 CENTERED = MEAN + "c = Sub(x, m); z = Neg(c); "
 DEVIATION = "d = Sub(x, StopGradient(m)); "
-CORRECTED = (
-    MEAN + DEVIATION + "v = Mean(Square(d), [-1], keep_dims=True); "
-    "y = Neg(Maximum(Sub(v, Square(Mean(d, [-1], keep_dims=True))), 0.0))"
-)
+SQUARES = MEAN + DEVIATION + "v = Mean(Square(d), [-1], keep_dims=True); "
+EXCESS = "Square(Mean(d, [-1], keep_dims=True))"
+CORRECTED = SQUARES + f"y = AddV2(Maximum(Sub(v, {EXCESS}), 0.0), 1e-5)"
 
 
 def rows(text, dtype="float32"):
@@ -19,6 +18,10 @@ def rows(text, dtype="float32"):
 
 def pair(rule, before, after):
     return rewrites(rule, rows(before), rows(after))
+
+
+def after_a_layer(text, weights="w4x4"):
+    return rows(f"h = AddV2(x, MatMul(x, {weights})); " + text.replace("(x,", "(h,"))
 
 
 def variance(squares):
@@ -69,10 +72,28 @@ EXAMPLES = [
         rows(CENTERED + variance("SquaredDifference(x, StopGradient(m))").replace("-1", "0")),
         "the last axis",
     ),
-    pair(
+    rewrites(
         rules.drop_variance_correction,
-        CORRECTED,
-        MEAN + DEVIATION + "y = Neg(Mean(Square(d), [-1], keep_dims=True))",
+        after_a_layer(CORRECTED),
+        after_a_layer(SQUARES + "y = AddV2(v, 1e-5)"),
+    ),
+    *(
+        declines(rules.drop_variance_correction, text, "must stay 0")
+        for text in (
+            rows(CORRECTED),
+            after_a_layer(CORRECTED, "float32[4, 4](1)"),
+            after_a_layer(CORRECTED.replace("1e-5", "0.0")),
+        )
+    ),
+    pair(
+        rules.correct_with_the_centered_input,
+        CENTERED + DEVIATION + f"y = AddV2(x, {EXCESS})",
+        CENTERED + f"d = Sub(x, m); y = AddV2(x, {EXCESS})",
+    ),
+    declines(
+        rules.correct_with_the_centered_input,
+        rows(MEAN + DEVIATION + f"y = {EXCESS}"),
+        "not computed anyway",
     ),
     declines(rules.drop_variance_correction, rows(CORRECTED, "float16"), "no float32"),
 ]
