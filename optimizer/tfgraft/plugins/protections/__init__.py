@@ -5,10 +5,12 @@ A model may be safe from such a mistake only by an accident that other passes re
 
 from collections.abc import Callable, Iterable
 
+from tfgraft.plugins.protections.activations import protect_activations
 from tfgraft.plugins.protections.barriers import add_barriers
+from tfgraft.plugins.protections.batched_products import protect_batched_products
 from tfgraft.plugins.protections.fed_nodes import fed_nodes, protect_fed_nodes
 from tfgraft.plugins.protections.feed_relays import protect_feed_relays
-from tfgraft.plugins.protections.layer_norms import protect_layer_norms
+from tfgraft.plugins.protections.norms import protect_norms
 from tfgraft.plugins.protections.scaled_convolutions import protect_scaled_convolutions
 from tfgraft.plugins.registry import Plugin
 from tfgraft_api import ANY_DEVICE, EXACT, Graph, Optimizer, OptimizerRegistrationParams
@@ -31,6 +33,8 @@ def opening_feeds(graphs: Iterable[Graph]) -> Plugin:
 PROTECTIONS = (
     _protection("protecting-feeds", protect_feed_relays),
     _protection("protecting-convolutions", protect_scaled_convolutions),
-    _protection("protecting-layer-norms", protect_layer_norms),
+    _protection("protecting-products", protect_batched_products),
+    _protection("protecting-norms", protect_norms),
+    _protection("protecting-activations", protect_activations),
     _protection("adding-barriers", add_barriers),
 )

@@ -3,12 +3,13 @@
 It does so once it sees constant weights and knows the shapes, as freezing or a guard lets it. In
 `(conv * a) * b` it first turns the inner product into the constant `a * b`, but keeps the image's
 shape on record for it, and aborts the process if that has an unknown size. It also does not check
-that the scaled weights stay in range.
+that the scaled weights stay in range, or that a sum which was exact still is.
 """
 
 import numpy as np
 
-from tfgraft_api import Graph, Node, ops
+from tfgraft.transforms.barrier import add_barrier
+from tfgraft_api import Graph, Node, analysis, ops
 from tfgraft_api.graph.node import DO_NOT_REMOVE
 
 _SCALINGS = ("Mul", "MulNoNan", "RealDiv", "Div")
@@ -27,7 +28,11 @@ def protect_scaled_convolutions(graph: Graph) -> None:
         if conv.inputs[1].op in ops.VARIABLE_READS or DO_NOT_REMOVE in conv.annotations:
             continue
         users = _users(conv)
-        if all(user.op in _SCALINGS for user in users) and any(map(_is_risky, users)):
+        is_exact = analysis.has_chosen_weights(conv.output) and analysis.feeds_an_edge(conv.output)
+        if is_exact and conv.inputs[0].behind(*ops.RESHAPES, "Transpose").op in _SCALINGS:
+            add_barrier(conv.inputs[0], [(conv, 0)])
+        is_scaled = users and all(user.op in _SCALINGS for user in users)
+        if is_scaled and (is_exact or any(map(_is_risky, users))):
             graph.annotate(conv, {DO_NOT_REMOVE: True})
 
 

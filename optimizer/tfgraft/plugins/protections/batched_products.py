@@ -1,0 +1,38 @@
+"""Keeping oneDNN from fusing `matmul(a, b) * scale + addend` where it would get that wrong.
+
+A constant scale or divisor is enough for its pattern. It then reads the first output of whatever
+makes an operand, and cannot broadcast the product to the addend's shape.
+"""
+
+from tfgraft.plugins.protections.spellings import ADDS, operands, plain, scaling
+from tfgraft.transforms.barrier import add_barrier
+from tfgraft_api import Graph, Value
+
+
+def protect_batched_products(graph: Graph) -> None:
+    for total in graph.find(*ADDS) if graph.count("BatchMatMulV2") else ():
+        for index in 0, 1:
+            term, addend = plain(total.inputs[index]), plain(total.inputs[1 - index])
+            product = _unscaled(term)
+            if product.op != "BatchMatMulV2":
+                continue
+            left = operands(product)[0]
+            is_prescaled = _unscaled(left) is not left
+            if product is term and not is_prescaled:
+                continue
+            is_misread = addend.port or (is_prescaled and _unscaled(left).port)
+            if is_misread or _is_broadcast(product, addend):
+                add_barrier(total.inputs[index], [(total, index)])
+
+
+def _unscaled(value: Value) -> Value:
+    while step := scaling(value):
+        value = step[0]
+    return value
+
+
+def _is_broadcast(product: Value, addend: Value) -> bool:
+    own, others = product.likely_shape or (), addend.likely_shape or ()
+    return len(own) == len(others) == 4 and any(
+        a == 1 != b for a, b in zip(own, others, strict=True)
+    )
