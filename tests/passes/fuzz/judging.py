@@ -1,5 +1,7 @@
-"""What must hold of any graph after the built-in passes. It takes two calls, `observe` and `judge`,
-so that a crash of TensorFlow on the original can be told from one on the result.
+"""What must hold of any graph after the built-in passes.
+
+It takes three calls, `observe`, `rewrite` and `judge`, so that a crash of TensorFlow on the
+original can be told from one on the result, and the rewrite can be made in another process.
 """
 
 import re
@@ -67,11 +69,11 @@ def observe(case, setting, folder):
     return Observation(case, model, plan, trials, outcomes, _features(graph, case.marks))
 
 
-def judge(original, setting, runs_twice=False):
+def rewrite(original, setting, runs_twice=False):
+    """What was `Written`, or the `Verdict` that it is wrong on its face."""
     try:
         written = setting.route.optimize(original.model, original.case, setting.accuracy)
         check_nodes(written.graph_def)
-        _compare(original, written.model, setting)
         if runs_twice:
             _check_second_run(written.graph_def, original.case.interface, setting.accuracy)
     except StatusError as error:
@@ -80,13 +82,23 @@ def judge(original, setting, runs_twice=False):
         return Verdict("malformed", str(error), original.features)
     except Fault as fault:
         return Verdict(*fault.args, original.features)
+    return written
+
+
+def judge(original, written, setting):
+    try:
+        _compare(original, written.model, setting)
+    except Fault as fault:
+        return Verdict(*fault.args, original.features)
     return Verdict("clean", "", {*original.features, *written.features}, written.passes)
 
 
 def examine(case, setting, folder, runs_twice=False):
-    """Both steps, in this process."""
-    original = observe(case, setting, folder)
-    return original if isinstance(original, Verdict) else judge(original, setting, runs_twice)
+    """All three steps, in this process."""
+    if isinstance(original := observe(case, setting, folder), Verdict):
+        return original
+    written = rewrite(original, setting, runs_twice)
+    return written if isinstance(written, Verdict) else judge(original, written, setting)
 
 
 def _compare(original, result, setting):

@@ -3,7 +3,9 @@
 `store` makes the original in an empty folder, `optimize` the result, and `run` runs either.
 """
 
+import warnings
 from collections.abc import Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -11,11 +13,19 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tfgraft
 from tests.passes.random_graphs import optimized
-from tfgraft.execution.sessions import as_array, session_config
+from tfgraft.driver import optimization
+from tfgraft.execution.sessions import as_array, open_session, session_config
+from tfgraft.model.checkpoint import write_checkpoint
+from tfgraft.model.folder import VARIABLES_PREFIX
+from tfgraft.model.options import Options
+from tfgraft.model.reading import read_model
+from tfgraft.testing.random_graphs.frozen import VARIABLE_PREFIX
 from tfgraft.testing.running import Plan, first_line, run_in_session, run_trials
+from tfgraft.transforms.saver import add_saver
 from tfgraft_api import EXACT, FAST_MATH
 
 v1 = tf.compat.v1
@@ -66,8 +76,6 @@ class Verified(Route):
         result = _optimize(
             model, accuracy, inputs=names.feeds, outputs=names.fetches, keep=names.keep
         )
-        if left_out := result.report.left_out:
-            raise Fault("left out", f"verification left out {', '.join(left_out)}")
         status = f"status {result.report.verification.status}"
         return Written(result.graph_def, result.graph_def, _active(result.events), [status])
 
@@ -121,6 +129,62 @@ class SavedGraph(_Saved):
             return run_in_session(session, plan, trials)
 
 
+class SavedVariables(_Saved):
+    """The constants that are named as variables become such. The files are written directly, which
+    is many times cheaper than an exporter, and the result is a SavedModel or a frozen graph.
+    """
+
+    def store(self, case, folder):
+        graph, path, state = case.open(), folder / "original", {}
+        for node in graph.find("Const"):
+            if node.name.startswith(VARIABLE_PREFIX):
+                tensor, key = node.tensor, f"{node.name}/handle"
+                attrs = {"dtype": tensor.dtype, "shape": tensor.shape, "shared_name": key}
+                handle = graph.add("VarHandleOp", [], attrs, name=key)
+                graph.redefine(node, "ReadVariableOp", [handle.output], {"dtype": tensor.dtype})
+                state[handle] = {key: tensor}
+        saved = SavedModel(saved_model_schema_version=1)
+        meta_graph = saved.meta_graphs.add(meta_info_def={"tags": ["serve"]})
+        signature = meta_graph.signature_def[_SIGNATURE]
+        names = case.interface
+        for infos, side in (signature.inputs, names.feeds), (signature.outputs, names.fetches):
+            for name in side:
+                value, info = graph.value(name), infos[_key(name)]
+                info.name, info.dtype = (
+                    f"{value.node.name}:{value.port}",
+                    value.dtype.as_datatype_enum,
+                )
+                info.tensor_shape.unknown_rank = True
+        path.mkdir()
+        if state:
+            add_saver(graph, state, meta_graph.saver_def)
+            tensors = {key: tensor for each in state.values() for key, tensor in each.items()}
+            write_checkpoint(path / VARIABLES_PREFIX, tensors, None)
+        meta_graph.graph_def.CopyFrom(graph.to_graph_def())
+        (path / "saved_model.pb").write_bytes(saved.SerializeToString())
+        return path
+
+    def optimize(self, model, case, accuracy):
+        is_frozen_graph = len(case.graph_def.node) % 3 == 0
+        out = model.with_name("optimized.pb" if is_frozen_graph else "optimized")
+        options = Options(exact=accuracy is EXACT, verify=False)
+        with _leaving_nothing_out():
+            result = optimization.run(read_model(model), options, out)
+        features = ["frozen graphs"] if is_frozen_graph else []
+        features += ["frozen variables"] if result.report.frozen_variables else []
+        return Written(
+            out, read_model(out).meta_graphs[0].graph_def, _active(result.events), features
+        )
+
+    def run(self, model, plan, trials, grappler):
+        meta_graph = read_model(model).meta_graphs[0]
+        with open_session(meta_graph.graph_def, grappler=grappler) as session:
+            if (saver := meta_graph.saver_def).restore_op_name:
+                prefix = {saver.filename_tensor_name: str(model / VARIABLES_PREFIX)}
+                session.run(saver.restore_op_name, prefix)
+            return run_in_session(session, plan, trials)
+
+
 class SavedObject(_Saved):
     """As TensorFlow 2 exports: a traced function that captures its object's variables."""
 
@@ -167,7 +231,19 @@ class SavedObject(_Saved):
 
 def _optimize(model, accuracy, **options):
     exact, fast_math = accuracy is EXACT, accuracy is FAST_MATH
-    return tfgraft.optimize(model, exact=exact, fast_math=fast_math, **options)
+    with _leaving_nothing_out():
+        return tfgraft.optimize(model, exact=exact, fast_math=fast_math, **options)
+
+
+@contextmanager
+def _leaving_nothing_out():
+    """A run would go on without a built-in pass that raises or is wrong, which is still a fault."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", tfgraft.LeftOutWarning)
+        try:
+            yield
+        except tfgraft.LeftOutWarning as warning:
+            raise Fault("left out", str(warning)) from None
 
 
 def _active(events):

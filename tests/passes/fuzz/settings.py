@@ -3,8 +3,17 @@
 from dataclasses import dataclass
 from random import Random
 
-from tests.passes.fuzz.routes import InMemory, Route, SavedGraph, SavedObject, Verified
+from tests.passes.fuzz.routes import (
+    InMemory,
+    Route,
+    SavedGraph,
+    SavedObject,
+    SavedVariables,
+    Verified,
+)
+from tfgraft.testing import parse_graph
 from tfgraft.testing.random_graphs import seeds_for
+from tfgraft.testing.random_graphs.frozen import graph_with_variables
 from tfgraft.tools.conformance.cases import Case
 from tfgraft_api import EXACT, FAST_MATH, ROUNDING, Accuracy
 
@@ -17,17 +26,22 @@ class Setting:
     route: Route
     accuracy: Accuracy = ROUNDING
     grappler: bool = False
+    crosses_runtimes: bool = False
+    """Whether it is optimized under the other oneDNN setting than the one that it runs under."""
 
 
+VARIABLES = Setting("variables", 10, SavedVariables(), grappler=True, crosses_runtimes=True)
 SETTINGS = (
-    Setting("exact", 25, InMemory(), EXACT),
-    Setting("default", 25, InMemory()),
-    Setting("fast-math", 15, InMemory(), FAST_MATH),
-    Setting("default runtime", 24, InMemory(), grappler=True),
+    Setting("exact", 22, InMemory(), EXACT),
+    Setting("default", 22, InMemory()),
+    Setting("fast-math", 13, InMemory(), FAST_MATH),
+    Setting("default runtime", 22, InMemory(), grappler=True),
     Setting("SavedModel, v1", 7, SavedGraph(), grappler=True),
     Setting("SavedModel, v2", 2, SavedObject(), grappler=True),
     Setting("verified", 2, Verified()),
+    VARIABLES,
 )
+_PARTS = 2
 _CHANCES = {
     "preserved nodes": 0.6,
     "fed nodes": 0.5,
@@ -53,6 +67,10 @@ def uses_onednn(seed):
 
 def case_of(seed, setting):
     """Each graph has some of the features, so that those get more of its steps."""
+    if isinstance(setting.route, SavedVariables):
+        text, trials, marks = graph_with_variables(seeds_for(seed)[:_PARTS])
+        graph = parse_graph(text)
+        return Case(graph.to_graph_def(), graph.interface, trials, marks=marks)
     rng = Random(f"features {seed}")
     chosen = [feature for feature, chance in _CHANCES.items() if rng.random() < chance]
     features = [feature for feature in chosen if feature not in setting.route.cannot_hold]

@@ -26,6 +26,7 @@ EACH_SETTING = [
     pytest.param(s, id=s.name, marks=[pytest.mark.slow] * isinstance(s.route, Verified))
     for s in SETTINGS
 ]
+SCALED_TANH = "x = Placeholder(float32[None, 2]); y = Tanh(Mul(x, [2.0, 3.0]))"
 PLAIN = next(setting for setting in SETTINGS if isinstance(setting.route, InMemory))
 
 
@@ -50,7 +51,14 @@ def test_a_slice_of_the_search_is_clean_and_meets_every_feature(capsys):
     assert search.main(["--graphs", "500"]) == 0
     report = capsys.readouterr().out
     features = ["tables", "strings", "packed strings", "LSTM loops", "GRU loops", "tensor lists"]
-    features += ["XLA functions", "rank 6", "small integers"]
+    features += [
+        "XLA functions",
+        "rank 6",
+        "small integers",
+        "group norms",
+        "activations",
+        "divisions",
+    ]
     for name in [*features, *(setting.name for setting in SETTINGS), "oneDNN on", "oneDNN off"]:
         assert f"\n{name} " in report
 
@@ -60,20 +68,34 @@ def tanh_as_sine(x):
     return op.Sin(x)
 
 
+def raising(state, graph, item):
+    raise IndexError("a planted bug")
+
+
 @pytest.fixture
-def wrong_pass(monkeypatch):
-    planted = BuiltinPass("planted", RuleSet(tanh_as_sine), "arithmetic_optimization")
-    monkeypatch.setattr(tfgraft.plugins.schedule, "PASSES", (*PASSES, planted))
-    default_passes.cache_clear()
-    yield
+def plant(monkeypatch):
+    def add(optimize):
+        planted = BuiltinPass("planted", optimize, "arithmetic_optimization")
+        monkeypatch.setattr(tfgraft.plugins.schedule, "PASSES", (*PASSES, planted))
+        default_passes.cache_clear()
+
+    yield add
     default_passes.cache_clear()
 
 
 @pytest.mark.parametrize("setting", EACH_SETTING)
-def test_each_setting_catches_a_wrong_pass(setting, wrong_pass, tmp_path):
-    case = case_from("x = Placeholder(float32[None, 2]); y = Tanh(Mul(x, [2.0, 3.0]))")
-    verdict = examine(case, setting, tmp_path)
+def test_each_setting_catches_a_wrong_pass(setting, plant, tmp_path):
+    plant(RuleSet(tanh_as_sine))
+    verdict = examine(case_from(SCALED_TANH), setting, tmp_path)
     assert verdict.kind == ("left out" if isinstance(setting.route, Verified) else "results")
+
+
+@pytest.mark.parametrize("setting", EACH_SETTING)
+def test_each_setting_catches_a_pass_that_raises(setting, plant, tmp_path):
+    plant(raising)
+    verdict = examine(case_from(SCALED_TANH), setting, tmp_path)
+    assert verdict.is_failure
+    assert "a planted bug" in verdict.detail
 
 
 def test_a_graph_that_never_runs_is_not_clean(tmp_path):
