@@ -13,7 +13,7 @@ from tfgraft_api.graph.interface import Interface, split_name, suggestion
 from tfgraft_api.graph.journal import Event
 from tfgraft_api.graph.library import Library
 from tfgraft_api.graph.node import Node, Value
-from tfgraft_api.graph.order import ancestors
+from tfgraft_api.graph.order import ancestors, bottom_up, reachable
 from tfgraft_api.graph.shape import Dim, Shape, Symbol
 from tfgraft_api.graph.tensor import Array, DType, Tensor
 from tfgraft_api.item import GrapplerItem, RegionEdit, Settings
@@ -105,6 +105,7 @@ __all__ = [
     "ancestors",
     "any_of",
     "approx",
+    "bottom_up",
     "calls",
     "const",
     "declare_op",
@@ -119,6 +120,7 @@ __all__ = [
     "ops",
     "partition",
     "passed_arguments",
+    "reachable",
     "rule",
     "split_name",
     "suggestion",

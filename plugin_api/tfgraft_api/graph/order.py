@@ -1,13 +1,58 @@
-"""What comes before a node, and after it."""
+"""Walks over a graph, none of which recurses: what comes before a node, and after it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable, MutableMapping
 from operator import attrgetter
+from typing import TypeVar
 
 import networkx as nx
 
 from tfgraft_api import ops
 from tfgraft_api.graph.node import Node
 from tfgraft_api.status import Code, StatusError
+
+_Item = TypeVar("_Item", bound=Hashable)
+_Result = TypeVar("_Result")
+
+
+def reachable(
+    starts: Iterable[_Item], neighbours: Callable[[_Item], Iterable[_Item]]
+) -> dict[_Item, None]:
+    """The starts and all that `neighbours` leads to from them, as an ordered set, nearest first.
+
+    `neighbours` is called once for each item, in that order.
+    """
+    found = dict.fromkeys(starts)
+    queue = list(found)
+    for item in queue:
+        for neighbour in neighbours(item):
+            if neighbour not in found:
+                found[neighbour] = None
+                queue.append(neighbour)
+    return found
+
+
+def bottom_up(
+    start: _Item,
+    operands: Callable[[_Item], Iterable[_Item]],
+    compute: Callable[[_Item], _Result],
+    known: MutableMapping[_Item, _Result],
+) -> _Result:
+    """`compute(start)`, after that of its operands and of theirs. Each result is kept in `known`.
+
+    `compute` finds its operands' results there, except for an operand that closes a cycle.
+    """
+    if start not in known:
+        path = {start: iter(operands(start))}
+        while path:
+            item, waiting = next(reversed(path.items()))
+            for operand in waiting:
+                if operand not in known and operand not in path:
+                    path[operand] = iter(operands(operand))
+                    break
+            else:
+                known[item] = compute(item)
+                path.popitem()
+    return known[start]
 
 
 def dependency_order(nodes: Iterable[Node]) -> list[Node]:
@@ -63,22 +108,9 @@ def ancestors(nodes: Iterable[Node], *, across_steps: bool = True) -> dict[Node,
 
     Without `across_steps`, a node in a v1 loop does not wait for the step before its own.
     """
-    found = dict.fromkeys(nodes)
-    pending = list(found)
-    while pending:
-        node = pending.pop()
-        for producer in node.producers if across_steps else forward_producers(node):
-            if producer not in found:
-                found[producer] = None
-                pending.append(producer)
-    return found
+    return reachable(nodes, attrgetter("producers") if across_steps else forward_producers)
 
 
 def descendants(nodes: Iterable[Node]) -> list[Node]:
     """Those nodes, and all that wait for them."""
-    found = list(nodes)
-    seen = set(found)
-    for node in found:
-        found += [user for user in dict.fromkeys(node.consumers) if user not in seen]
-        seen.update(node.consumers)
-    return found
+    return list(reachable(nodes, attrgetter("consumers")))
