@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfgraft.verification.comparison import finite_parts
+from tfgraft.verification.comparison import finite_parts, largest_magnitude
 
 
 @dataclass
@@ -24,7 +24,11 @@ class Closeness:
     _same_winners: int = 0
 
     def add(self, expected: NDArray[Any], actual: NDArray[Any]) -> None:
+        largest = largest_magnitude(expected, actual)
         for want, got in finite_parts(expected, actual):
+            is_masked = (np.abs(want) > largest) & np.isclose(got, want, rtol=0.01, atol=0)
+            if is_masked.any():
+                want, got = want[~is_masked], got[~is_masked]
             self._errors += float(np.square(got - want).sum())
             self._expected += float(np.square(want).sum())
             self._actual += float(np.square(got).sum())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +30,7 @@ class Tolerance:
 
 
 _CHUNK = 2**16
+_MASK_GAP = 100
 _Pair = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 EXACT = Tolerance()
@@ -104,18 +106,19 @@ def _compare_floats(
             misplaced += int(odd.sum())
             if odd.any() and not first_misplaced:
                 first_misplaced = f"has {got[odd][0]:.7g} for {want[odd][0]:.7g}"
-    parts = finite_parts(expected, actual)
-    scale = max((float(np.abs(want).max()) for want, _ in parts), default=0.0) or 1.0
+    scale = largest_magnitude(expected, actual)
     floor = tolerance.last_places * last_place(expected.dtype)
-    absolute, worst, description, too_far = 0.0, -1.0, "", 0
+    absolute, relative, worst, description, too_far = 0.0, 0.0, -1.0, "", 0
     for want, got in finite_parts(expected, actual):
         error = np.abs(got - want)
+        scales = np.maximum(scale, np.abs(want))
         absolute = max(absolute, float(error.max()))
+        relative = max(relative, float((error / scales).max()))
         if tolerance.rms is not None:
             continue
         if tolerance.of_element or tolerance.of_largest:
             allowed = max(tolerance.of_element, floor) * np.abs(want)
-            wrong = error > allowed + max(tolerance.of_largest, floor) * scale
+            wrong = error > allowed + max(tolerance.of_largest, floor) * scales
         else:
             wrong = (error > 0) | (np.signbit(want) != np.signbit(got))
         too_far += int(wrong.sum())
@@ -124,7 +127,29 @@ def _compare_floats(
     share = (misplaced + too_far) / max(count, 1)
     if misplaced:
         return _incomparable(first_misplaced, share)
-    return Difference(not description, absolute, absolute / scale, description, share)
+    return Difference(not description, absolute, relative, description, share)
+
+
+def largest_magnitude(expected: NDArray[Any], actual: NDArray[Any]) -> float:
+    """Of the expected values, without a mask's -1e9, beside which any error would be small."""
+
+    def largest_below(limit: float) -> float:
+        sizes = (np.abs(want) for want, _ in finite_parts(expected, actual))
+        return max((float(each.max(where=each < limit, initial=0)) for each in sizes), default=0.0)
+
+    largest = largest_below(math.inf)
+    if _is_mask_value(largest) and 0 < (rest := largest_below(largest / 2)) < largest / _MASK_GAP:
+        return rest
+    return largest or 1.0
+
+
+def _is_mask_value(magnitude: float) -> bool:
+    """About a power of ten from 10,000 up, or the limit of a type."""
+    if magnitude < 9900:
+        return False
+    limits = (2.0**16, 2.0**31, 2.0**32, 2.0**127, 2.0**128, sys.float_info.max)
+    nearest = 10.0 ** min(round(math.log10(magnitude)), 308)
+    return any(math.isclose(magnitude, each, rel_tol=0.01) for each in (nearest, *limits))
 
 
 def finite_parts(expected: NDArray[Any], actual: NDArray[Any]) -> Iterator[_Pair]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import starmap
 
@@ -30,7 +30,7 @@ class Findings:
     strays: dict[str, None] = field(default_factory=dict)
     """The outputs that a lossy pass moved too far on guesses, where only the samples count."""
     excused: dict[str, str] = field(default_factory=dict)
-    """Why a difference in some call was not counted. This is always reported."""
+    """Why a call that differed or failed was not counted. It is always reported."""
     reasons: dict[str, str] = field(default_factory=dict)
     """Why something was left out. An output that was compared elsewhere is not reported."""
     dull: set[str] = field(default_factory=set)
@@ -47,12 +47,15 @@ class Findings:
         by_call = self.changed.setdefault(name, {})
         by_call[call] = max(by_call.get(call, (share, size)), (share, size))
 
-    def verification(self) -> Verification:
-        for name in self.changed:
+    def judge_changes(self, names: Iterable[str]) -> None:
+        for name in filter(self.changed.__contains__, names):
             if (share := self._share_changed(name)) > self.tolerance.discrete:
                 count = sum(size for _, size in self.changed[name].values())
                 problem = f'"{name}" differs in {100 * share:.3g}% of its {count:,} elements.'
                 self.problems.setdefault(name, problem)
+
+    def verification(self) -> Verification:
+        self.judge_changes(self.changed)
         names = [name for name in self.compared if name not in self.dull or name in self.problems]
         outputs = tuple(map(self._output_check, names))
         shown = set(names)

@@ -45,6 +45,8 @@ class Values(Enum):
 
 
 _BITS = (Values.ONES, Values.ZEROS, Values.BINARY)
+_ODD_TEXTS = {Values.NATURAL: " It's a CAF\u00c9,  isn't it?\t".encode(), Values.WHOLE: b""}
+"""What no list of words has."""
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,7 @@ class Guesser:
             if keys is not None:
                 return keys.reshape(shape)
         if wanted.dtype.kind == "O":
-            return self._strings(hints, size, random).reshape(shape)
+            return self._strings(hints, size, guess.values, random).reshape(shape)
         if guess.pads and _is_mask(wanted, hints, shape) and guess.values not in _BITS:
             return padding_mask(shape, random).astype(wanted.dtype)
         values = guess.values
@@ -202,11 +204,14 @@ class Guesser:
         materials = (Material(random, self.words, partial(pick, each)) for each in turns)
         return np.array(list(map(hints.encoder, materials)), object)
 
-    def _strings(self, hints: Hints, size: int, random: Generator) -> NDArray[Any]:
+    def _strings(self, hints: Hints, size: int, values: Values, random: Generator) -> NDArray[Any]:
         if hints.encoder is not None:
             material = Material(random, self.words)
             return np.array([hints.encoder(material) for _ in range(size)], dtype=object)
-        return random.choice(np.array(self.words, dtype=object), size)
+        words = random.choice(np.array(self.words, dtype=object), size)
+        if size and values in _ODD_TEXTS:
+            words[-1] = _ODD_TEXTS[values]
+        return words
 
 
 def _generator(wanted: Input, guess: Guess) -> Generator:

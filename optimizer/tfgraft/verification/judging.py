@@ -107,6 +107,9 @@ class Judge:
                         closeness[self.prefix + call.entry.label(key)].add(want[key], got[key])
         for label, found in closeness.items():
             self._judge_closeness(label, found)
+        unfinished = {call.entry for at, call in enumerate(calls) if at not in outcomes}
+        finished = (call for call in calls if call.entry not in unfinished)
+        self.findings.judge_changes(label for call in finished for label in self._labels(call))
 
     def _note_strays(self, call: Call, want: Arrays, got: Arrays) -> None:
         """A loss is measured on the samples alone: our guesses may be like no real request."""
@@ -138,16 +141,22 @@ class Judge:
         runtime = "on the default runtime" if self.grappler else "with Grappler off"
         return f"{runtime}, in {self.loader}"
 
+    def _labels(self, call: Call) -> list[str]:
+        return [self.prefix + call.entry.label(key) for key in call.outputs or call.entry.targets]
+
     def _leave_out(self, call: Call, reason: str) -> None:
-        for key in call.outputs or call.entry.targets:
-            self.findings.reasons.setdefault(self.prefix + call.entry.label(key), reason)
+        for label in self._labels(call):
+            self.findings.reasons.setdefault(label, reason)
 
     def _judge_failure(
         self, call: Call, position: int, failure: Failure, lost_steps: Sequence[str]
     ) -> None:
         is_new_op = failure.op is not None and failure.op not in self.reference.graph.ops
         is_foreign = failure.cause is Cause.NO_KERNEL and not self.reference.target.is_cpu
-        if is_new_op or is_foreign or self.may_fail:
+        if is_new_op:  # Other calls may pass it by, in another branch.
+            reason = f"in the optimized model, {failure.reason}"
+            self.findings.excused |= dict.fromkeys(self._labels(call), reason)
+        elif is_foreign or self.may_fail:
             self._leave_out(call, f"in the optimized model, {failure.reason}")
         elif failure.cause is Cause.UNINITIALIZED and lost_steps:
             self._leave_out(call, f"nothing gives its state a value; add --keep {lost_steps[0]}")

@@ -20,7 +20,7 @@ from tfgraft.verification.keys import KeyUses
 from tfgraft.verification.lookups import Lookup
 from tfgraft.verification.reach import Reach
 from tfgraft.verification.repertoire import Effort, large_batch
-from tfgraft.verification.variations import first_rows, variations, with_gaps
+from tfgraft.verification.variations import first_rows, special_cases, variations
 from tfgraft.verification.variety import Variety, is_blank
 
 _MAX_ATTEMPTS = 400
@@ -172,9 +172,8 @@ class Search:
         if effort.is_repeat:
             return
         if not (guesser.has_samples or self._is_extra):
-            self._try_each(
-                with_gaps(guesser, guesser.feeds(guess)), outputs, 1 if effort.brief else 3
-            )
+            cases = special_cases(guesser, guesser.feeds(guess))
+            self._try_each(cases, outputs, 1 if effort.brief else _MAX_VARIATIONS)
         if effort.lossy and not self._is_extra:
             self._add_rows(guess, outputs)
         self._stir(guess, outputs)

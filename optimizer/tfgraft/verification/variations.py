@@ -27,16 +27,20 @@ def first_rows(guesser: Guesser, feeds: Arrays) -> Arrays:
     return feeds
 
 
-def with_gaps(guesser: Guesser, feeds: Arrays) -> Iterator[Sequence[Arrays]]:
-    """Each input that may mark padding gets some, with holes before it or else without."""
-    for each in _changeable(guesser, feeds):
+def special_cases(guesser: Guesser, feeds: Arrays) -> Iterator[Sequence[Arrays]]:
+    """What guesses seldom are: padding with holes before it, and one flag unlike the others."""
+    inputs = _changeable(guesser, feeds)
+    for each in inputs:
         if guesser.may_mark_padding(each, array := feeds[each.key]):
             yield [feeds | {each.key: _padded(array, holes)} for holes in (True, False)]
+    flags = [each for each in inputs if each.dtype.kind == "b" and feeds[each.key].size == 1]
+    for each in flags if len(flags) > 1 else ():
+        yield [feeds | {each.key: guesser.other_than(each, feeds[each.key])}]
 
 
 def variations(guesser: Guesser, feeds: Arrays) -> Iterator[Sequence[Arrays]]:
     """The most telling come first. Each is some alternatives, for the original to accept one."""
-    yield from with_gaps(guesser, feeds)
+    yield from special_cases(guesser, feeds)
     inputs = _changeable(guesser, feeds)
     for each in inputs:
         yield [feeds | {each.key: other} for other in _others(guesser, each, feeds[each.key])]

@@ -17,7 +17,7 @@ TOP = SCORES + "t = TopKV2(s, 20); "
 @pytest.mark.parametrize("text", [TOP + "y = Identity(t[1])", TOP + "y = AsString(t[1])"])
 def test_changed_ids_are_held_to_the_tolerance(text, samples):
     model, options = graph(text, w=weights(16, 2000)), {"samples": samples, "weights": "int8"}
-    with pytest.raises(StatusError, match=r'"y:0" differs in [\d.]+% of its'):
+    with pytest.raises(StatusError, match=r'too much:\s+"y:0" differs in [\d.]+% of its'):
         tfgraft.optimize(model, outputs=["y"], passes=[], tolerance=0.01, **options)
     report = tfgraft.optimize(model, outputs=["y"], passes=[], tolerance=0.6, **options).report
     assert (report.verification.status, report.verification.unchecked) == (Status.VERIFIED, ())

@@ -191,6 +191,26 @@ def test_an_input_with_a_default_is_fed_and_left_out():
     assert check(original, text.format("2.0", "2.0"), outputs=["y"]).status == Status.MISMATCH
 
 
+def test_flags_are_tried_one_at_a_time():
+    x = "x = Placeholder(float32[2]); a = Placeholder(bool[()]); b = Placeholder(bool[()]); "
+    models = (x + f"y = SelectV2({flag}, x, Neg(x))" for flag in ("LogicalAnd(a, b)", "a"))
+    assert check(*models).status == Status.MISMATCH
+
+
+@pytest.mark.parametrize(
+    "cleaned",
+    [
+        'StaticRegexReplace(x, pattern="[[:punct:]]", rewrite="")',
+        'StaticRegexReplace(x, pattern="[^[:ascii:]]", rewrite="")',
+        "StringStrip(x)",
+        'SelectV2(Less(StringLength(x), 1), "missing", x)',
+    ],
+)
+def test_text_has_punctuation_accents_and_blanks(cleaned):
+    x = "x = Placeholder(string[1]); "
+    assert check(f"{x}y = {cleaned}", x + "y = Identity(x)").status == Status.MISMATCH
+
+
 def test_a_tensor_in_mid_graph_is_fed():
     x = "x = Placeholder(float32[None, 2]); m = Abs(x); "
     before, after = x + "y = Relu(m)", x + "y = Identity(m)"

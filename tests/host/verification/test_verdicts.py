@@ -128,6 +128,27 @@ def test_comparing_nothing_is_not_verified(text, words):
     assert words in verification.summary
 
 
+def test_an_op_for_another_machine_is_reported_though_some_calls_pass_it_by():
+    def build():
+        x, flag = v1.placeholder(tf.float32, [None, 4]), v1.placeholder(tf.bool, [])
+        tf.identity(tf.cond(flag, lambda: tf.nn.relu(x), lambda: tf.abs(x)), name="y")
+
+    after = traced(build)
+    nodes = [*after.node, *(node for each in after.library.function for node in each.node_def)]
+    next(node for node in nodes if node.op == "Relu").op = "AcmeRelu"
+    verification = check(traced(build), after, outputs=["y"])
+    assert [output.name for output in verification.outputs] == ["y:0"]
+    assert "AcmeRelu" in reasons(verification)["y:0"]
+
+
+@pytest.mark.parametrize("options", [{}, {"tolerance": 0.1}, {"weights": "int8"}])
+@pytest.mark.parametrize("penalty", [-1e4, -1e9, float(np.finfo(np.float32).min)])
+def test_masked_logits_hide_no_error_in_the_others(penalty, options):
+    masked = X + f"y = AddV2(Mul(Tanh(x), {{}}), [0.0, 0.0, 0.0, {penalty}])"
+    assert check(masked.format(1.0), masked.format(1.000001), **options).status == Status.VERIFIED
+    assert check(masked.format(1.0), masked.format(1.5), **options).status == Status.MISMATCH
+
+
 def test_outputs_beside_one_that_cannot_run_are_still_compared():
     def with_unknown_op(text):
         graph_def = graph(X + "odd = Neg(x); z = Abs(odd); " + text)
