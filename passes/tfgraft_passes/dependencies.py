@@ -1,6 +1,6 @@
 """Remove `Identity` and `NoOp` nodes, and control edges that order nothing."""
 
-from itertools import islice
+from collections.abc import Iterable
 
 from tfgraft_api import (
     EXACT,
@@ -12,6 +12,7 @@ from tfgraft_api import (
     Value,
     needs_relay,
     ops,
+    reachable,
 )
 from tfgraft_passes.control_flow.handovers import separate_handovers
 
@@ -69,18 +70,18 @@ def _awaited(source: Node) -> Node | Value:
     return source.inputs[0] if is_relay else source
 
 
-def _nearby_ancestors(node: Node) -> set[Node]:
+def _nearby_ancestors(node: Node) -> dict[Node, None]:
     """Nodes sure to have run before this one, other than by its own control edge from them."""
-    operands = [value.node for value in node.awaited_inputs]
-    found, queue = set(operands), list(dict.fromkeys([*operands, *node.control_inputs]))
-    for source in islice(queue, len(queue) + _SEARCH_STEPS):
-        if source.op not in ops.WAIT_FOR_ANY and not source.is_fed:
-            # Once inlined, a call's result waits only for the arguments that it is made of.
-            sure = source.control_inputs if source.is_call else source.producers
-            new = [further for further in sure if further not in found]
-            found.update(new)
-            queue += new
-    return found
+    starts = [value.node for value in node.awaited_inputs]
+    starts += [earlier for source in node.control_inputs for earlier in _surely_before(source)]
+    return reachable(starts, _surely_before, _SEARCH_STEPS)
+
+
+def _surely_before(node: Node) -> Iterable[Node]:
+    if node.op in ops.WAIT_FOR_ANY or node.is_fed:
+        return ()
+    # Once inlined, a call's result waits only for the arguments that it is made of.
+    return node.control_inputs if node.is_call else node.producers
 
 
 def _dissolve_no_op(node: Node) -> None:

@@ -1,6 +1,6 @@
 """Remove what a v1 `Switch` with a constant predicate never lets run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tfgraft_api import (
     analysis,
     decline,
     ops,
+    reachable,
 )
 from tfgraft_passes.control_flow.dead_region import DeadRegion
 
@@ -58,28 +59,31 @@ def _effects_by_merge(
     """What only leads to a dead branch still runs, so the branch's `Merge` must wait for it."""
     dead_frames = {node.attrs["frame_name"] for node in region.nodes if node.op in ops.ENTERS}
 
-    def effects_among(found: list[Node | Value]) -> Iterator[Node | Value]:
-        for anchor in found:
-            source = anchor.node if isinstance(anchor, Value) else anchor
-            if source in harmless or source in region.nodes:
-                continue
-            enters_a_dead_loop = (
-                source.op in ops.ENTERS and source.attrs["frame_name"] in dead_frames
-            )
-            if source in switches or enters_a_dead_loop:
-                found += [further for further in anchors.above(source) if further not in found]
-            else:
-                yield anchor
+    def matters(anchor: Node | Value) -> bool:
+        return _node_of(anchor) not in harmless and _node_of(anchor) not in region.nodes
+
+    def goes(node: Node) -> bool:
+        return node in switches or (
+            node.op in ops.ENTERS and node.attrs["frame_name"] in dead_frames
+        )
+
+    def behind(anchor: Node | Value) -> Iterable[Node | Value]:
+        return filter(matters, anchors.above(node)) if goes(node := _node_of(anchor)) else ()
 
     waits: dict[Node, dict[Node | Value, None]] = {}
     for node in (*region.nodes, *region.border):
         is_dead = node in region.nodes
         lost = [value for value in node.inputs if is_dead or value in region.values]
         found = [a for value in lost if value.node not in region.nodes for a in anchors.of(value)]
-        if effects := dict.fromkeys(effects_among([*found, *node.control_inputs])):
+        awaited = reachable(filter(matters, [*found, *node.control_inputs]), behind)
+        if effects := {anchor: None for anchor in awaited if not goes(_node_of(anchor))}:
             for merge in region.border_after(node):
                 waits.setdefault(merge, {}).update(effects)
     return waits
+
+
+def _node_of(anchor: Node | Value) -> Node:
+    return anchor.node if isinstance(anchor, Value) else anchor
 
 
 def _keep_live_inputs(merge: Node, dead: set[Value], edit: Transaction, anchors: Anchors) -> None:

@@ -2,40 +2,36 @@
 
 from collections import Counter
 
-from tfgraft_api import Node, Value, ops
+from tfgraft_api import Node, Value, ops, reachable
 
 
 class DeadRegion:
     """All that is dead when some values are."""
 
     def __init__(self, starts: list[Value]) -> None:
-        self.values = set(starts)
-        self.nodes: dict[Node, None] = {}
         self._dead_inputs: Counter[Node] = Counter()
-        self._pending: list[tuple[Node, Value | None]] = [
-            (user, value) for value in starts for user, _ in value.uses
-        ]
         self._survivors: dict[Node, None] = {}
-        while self._pending:
-            self._visit(*self._pending.pop())
+        dead = reachable(starts, self._dying_with)
+        self.values = {each for each in dead if isinstance(each, Value)}
+        self.nodes = {each: None for each in dead if isinstance(each, Node)}
         self.border = [node for node in self._survivors if node not in self.nodes]
         """The nodes that run although a dead edge leads to them."""
 
-    def _visit(self, node: Node, through: Value | None) -> None:
-        if node in self.nodes:
-            return
-        if node.op in ops.MERGES and through is not None and through.op not in ops.BACK_EDGES:
-            self._dead_inputs[node] += 1
-        entries = sum(value.op not in ops.BACK_EDGES for value in node.inputs)
-        has_a_live_input = node.op in ops.MERGES and self._dead_inputs[node] < entries
-        if has_a_live_input or node.op == "ControlTrigger":
+    def _dying_with(self, dead: Node | Value) -> list[Node | Value]:
+        if isinstance(dead, Node):
+            return [*dead.outputs, *filter(self._dies, dead.control_outputs)]
+        if dead.op not in ops.BACK_EDGES:
+            self._dead_inputs.update(user for user, _ in dead.uses)
+        return list(filter(self._dies, dead.consumers))
+
+    def _dies(self, node: Node) -> bool:
+        entries = node.inputs if node.op in ops.MERGES else ()
+        has_a_live_input = self._dead_inputs[node] < sum(
+            v.op not in ops.BACK_EDGES for v in entries
+        )
+        if survives := has_a_live_input or node.op == "ControlTrigger":
             self._survivors[node] = None
-            return
-        self.nodes[node] = None
-        new = [value for value in node.outputs if value not in self.values]
-        self.values.update(new)
-        self._pending += [(user, value) for value in new for user, _ in value.uses]
-        self._pending += [(user, None) for user in node.control_outputs]
+        return not survives
 
     def obstacle(self) -> str | None:
         for node in self.nodes:
@@ -55,9 +51,5 @@ class DeadRegion:
 
     def border_after(self, start: Node) -> list[Node]:
         """The nodes of the border that a dead node leads to."""
-        found, seen = [start], {start}
-        for node in found:
-            if node in self.nodes:
-                found += [user for user in dict.fromkeys(node.consumers) if user not in seen]
-                seen.update(node.consumers)
+        found = reachable([start], lambda node: node.consumers if node in self.nodes else ())
         return [node for node in found if node not in self.nodes]

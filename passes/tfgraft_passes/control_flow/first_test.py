@@ -1,8 +1,8 @@
 """What a loop's condition says the first time, where that is known without running the model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from tfgraft_api import GrapplerItem, Node, Tensor, Value
+from tfgraft_api import GrapplerItem, Node, Tensor, Value, bottom_up
 from tfgraft_passes.compilation import may_differ_from_cpu
 
 _MOST_BYTES = 1 << 10
@@ -26,24 +26,20 @@ def first_verdict(
     predicate: Value, starts: Mapping[Value, Tensor | None], item: GrapplerItem
 ) -> bool | None:
     """`starts` holds what is known of the loop's variables."""
-    known, stack = dict(starts), [predicate]
-    while stack:
-        value = stack[-1]
-        if value in known:
-            stack.pop()
-        elif not value.node.is_pure or not value.inputs:
-            known[value] = value.constant
-        elif waiting := [source for source in value.inputs if source not in known]:
-            stack += waiting
-        else:
-            known[value] = _computed(value, [known[source] for source in value.inputs], item)
-    verdict = known[predicate]
+    known = dict(starts)
+
+    def compute(value: Value) -> Tensor | None:
+        if not (inputs := [known.get(operand) for operand in _operands(value)]):
+            return value.constant
+        tensors = [each for each in inputs if each is not None and each.nbytes <= _MOST_BYTES]
+        if len(tensors) < len(inputs) or may_differ_from_cpu(value.node, tensors, item):
+            return None
+        results = item.evaluate(value.node, tensors, _MOST_BYTES)
+        return None if results is None else results[value.port]
+
+    verdict = bottom_up(predicate, _operands, compute, known)
     return None if verdict is None else is_true(verdict)
 
 
-def _computed(value: Value, inputs: list[Tensor | None], item: GrapplerItem) -> Tensor | None:
-    tensors = [tensor for tensor in inputs if tensor is not None and tensor.nbytes <= _MOST_BYTES]
-    if len(tensors) < len(inputs) or may_differ_from_cpu(value.node, tensors, item):
-        return None
-    results = item.evaluate(value.node, tensors, _MOST_BYTES)
-    return None if results is None else results[value.port]
+def _operands(value: Value) -> Sequence[Value]:
+    return value.inputs if value.node.is_pure else ()

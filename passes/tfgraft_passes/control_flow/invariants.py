@@ -11,6 +11,7 @@ from tfgraft_api import (
     Transaction,
     Value,
     analysis,
+    ancestors,
     ops,
 )
 from tfgraft_passes.control_flow.editing import condition_and_body, editable_loops, pass_in
@@ -81,9 +82,7 @@ def _border(invariant: dict[Node, bool]) -> list[Value]:
 def _copy_out(
     loop: Node, wanted: list[Value], invariant: dict[Node, bool], edit: Transaction
 ) -> dict[Value, Value]:
-    needed = {value.node for value in wanted}
-    for node in reversed(invariant):
-        needed.update(node.producers if node in needed else ())
+    needed = ancestors(value.node for value in wanted)
     outside: dict[Value, Value] = {}
     for node in filter(needed.__contains__, invariant):
         if node.op == "_Arg":

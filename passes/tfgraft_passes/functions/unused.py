@@ -1,9 +1,17 @@
 """Remove the arguments, results and loop variables that nothing needs."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from itertools import takewhile
 
-from tfgraft_api import EXACT, Function, Graph, GrapplerItem, Node, Rewriter, ops
+from tfgraft_api import (
+    EXACT,
+    Graph,
+    GrapplerItem,
+    Node,
+    Rewriter,
+    ops,
+    reachable,
+)
 from tfgraft_passes.functions.facts import carries_gradients
 from tfgraft_passes.functions.family import Family, editable_families
 
@@ -42,46 +50,30 @@ def _unused_positions(family: Family) -> tuple[set[int], set[int]]:
     used = {value.port for call in family.calls for value in call.outputs if value.uses}
     if family.has_fixed_outputs:
         used = every_result
-    needs = _Needs()
-    for function in family.functions:
-        needs.add(_always_run(function) + ([] if function in family.bodies else function.results))
-    results = [body.results for body in family.bodies]
     if not family.is_loop:
-        needs.add(each[index] for each in results for index in used)
-        return every_argument - needs.arguments, every_result - used
-    pending = used | needs.arguments
-    while pending:
-        used |= pending
-        pending = needs.add(each[index] for each in results for index in pending) - used
-        pending = pending or _kept_for_the_gradient(family.calls[0], used) - used
+        return every_argument - _arguments_for(used, family), every_result - used
+    used |= _arguments_for(used, family)
+    if counters := _kept_for_the_gradient(family.calls[0], used) - used:
+        used |= counters | _arguments_for(counters, family)
     # TensorFlow cannot lower a loop that has no variable, or only resources.
     is_a_loop_still = any(family.calls[0].outputs[index].dtype != "resource" for index in used)
     unused = every_argument - used if is_a_loop_still else set()
     return unused, unused
 
 
-class _Needs:
-    """The positions of the arguments that some nodes need."""
+def _arguments_for(positions: set[int], family: Family) -> set[int]:
+    """Those that are needed by the results at these positions, or by what always runs."""
+    results = list(zip(*(body.results for body in family.bodies), strict=True))
 
-    def __init__(self) -> None:
-        self.arguments: set[int] = set()
-        self._seen: set[Node] = set()
+    def needed_by(node: Node) -> Sequence[Node]:
+        is_carried = family.is_loop and node.op == "_Arg"
+        return results[node.attrs["index"]] if is_carried else node.producers
 
-    def add(self, nodes: Iterable[Node]) -> set[int]:
-        """Returns the positions that these nodes are the first to reach."""
-        pending, found = list(nodes), set()
-        for node in pending:
-            if node not in self._seen:
-                self._seen.add(node)
-                pending += node.producers
-                if node.op == "_Arg":
-                    found.add(node.attrs["index"])
-        self.arguments |= found
-        return found
-
-
-def _always_run(function: Function) -> list[Node]:
-    return [node for node in function.body.always_run if node.op not in ops.FUNCTION_ENDS]
+    starts = [result for index in positions for result in results[index]]
+    for function in family.functions:
+        starts += [node for node in function.body.always_run if node.op not in ops.FUNCTION_ENDS]
+        starts += [] if function in family.bodies else function.results
+    return {node.attrs["index"] for node in reachable(starts, needed_by) if node.op == "_Arg"}
 
 
 def _kept_for_the_gradient(loop: Node, used: set[int]) -> set[int]:

@@ -1,8 +1,16 @@
 """Remove an `Assert` that cannot fail. The others, and their order, stay."""
 
-from itertools import islice
+from collections.abc import Iterable
 
-from tfgraft_api import EXACT, Graph, GrapplerItem, Node, Rewriter, op
+from tfgraft_api import (
+    EXACT,
+    Graph,
+    GrapplerItem,
+    Node,
+    Rewriter,
+    op,
+    reachable,
+)
 
 _SEARCH_STEPS = 256
 
@@ -17,12 +25,9 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
 
 
 def _repeats_an_earlier_one(check: Node) -> bool:
-    condition, earlier = check.inputs[0], list(check.control_inputs)
-    seen = set(earlier)
-    for node in () if condition.is_ref else islice(earlier, _SEARCH_STEPS):
-        if node.op == "Assert" and node.inputs[0] is condition:
-            return True
-        if node.op in ("Assert", "NoOp"):
-            earlier += [source for source in node.control_inputs if source not in seen]
-            seen.update(node.control_inputs)
-    return False
+    def before(node: Node) -> Iterable[Node]:
+        return node.control_inputs if node.op in ("Assert", "NoOp") else ()
+
+    condition, earlier = check.inputs[0], reachable(check.control_inputs, before, _SEARCH_STEPS)
+    tested = (node.inputs[0] for node in earlier if node.op == "Assert")
+    return not condition.is_ref and condition in tested

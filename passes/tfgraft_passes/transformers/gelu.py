@@ -6,7 +6,7 @@ The spelling through `Erf` is left as it is: oneDNN fuses it with the layer befo
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -18,6 +18,7 @@ from tfgraft_api import (
     RuleSet,
     Value,
     any_of,
+    bottom_up,
     const,
     decline,
     op,
@@ -25,7 +26,6 @@ from tfgraft_api import (
 )
 from tfgraft_passes.layers.layer import is_precise, is_shared
 
-_DEEPEST = 8
 _LARGEST_FACTOR = 16
 _NO_GELU = "it is no float32 or float64 GELU, or it is short already"
 
@@ -89,21 +89,23 @@ def _scaled_input(linear: Value, half: Value | None) -> tuple[Value, float]:
     return linear, factor
 
 
-def _polynomial(value: Value, x: Value, depth: int = 0) -> Polynomial | None:
+def _polynomial(start: Value, x: Value) -> Polynomial | None:
     """The value in terms of `x`, if it is computed from that and from scalars."""
-    if value is x:
-        return Polynomial([0, 1])
-    if (number := _number(value)) is not None:
-        return Polynomial([number])
-    if depth > _DEEPEST or value.op not in _OPERATIONS or not value.node.is_pure:
-        return None
-    operands = []
-    for operand in value.inputs:
-        if (found := _polynomial(operand, x, depth + 1)) is None or found.degree() > 3:
+    known: dict[Value, Polynomial | None] = {x: Polynomial([0, 1])}
+
+    def operands(value: Value) -> Sequence[Value]:
+        return value.inputs if value.op in _OPERATIONS and value.node.is_pure else ()
+
+    def compute(value: Value) -> Polynomial | None:
+        if (number := _number(value)) is not None:
+            return Polynomial([number])
+        terms = [known.get(operand) for operand in operands(value)]
+        if not terms or any(term is None or term.degree() > 3 for term in terms):
             return None
-        operands.append(found)
-    result = _OPERATIONS[value.op](*operands)
-    return None if result is None else result.trim()
+        result = _OPERATIONS[value.op](*terms)
+        return None if result is None else result.trim()
+
+    return bottom_up(start, operands, compute, known)
 
 
 def _number(value: Value) -> float | None:

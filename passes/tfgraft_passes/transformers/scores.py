@@ -20,12 +20,12 @@ from tfgraft_api import (
     decline,
     op,
     ops,
+    reachable,
     rule,
 )
 from tfgraft_passes.layers.affine import as_affine
 from tfgraft_passes.layers.layer import Layer, is_precise
 
-_LONGEST_PATH = 10
 _PRODUCTS = ops.MATRIX_PRODUCTS | {"Einsum"}
 _MOVING = ops.RESHAPES | {"Transpose"}
 _SMALLEST_SCALE = 2**-10
@@ -70,25 +70,25 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
                 edit.replace(node, node.inputs[node.inputs[0].constant is not None])
 
 
-def _layer_behind(
-    value: Value, after: tuple[Value, ...] = (), is_past_product: bool = False
-) -> _Columns | None:
+def _layer_behind(value: Value) -> _Columns | None:
     """Columns of a dense layer that the value is proportional to, and that nothing else reads."""
-    if len(after) > _LONGEST_PATH or not _is_private(value):
+    path = _moves_before(value)
+    is_product = path[-1].op in _PRODUCTS and _dense_layer(path[-1]) is None
+    paths = [(*path, *_moves_before(each)) for each in path[-1].inputs] if is_product else [path]
+    return next(filter(None, map(_columns_at_the_end, paths)), None)
+
+
+def _moves_before(value: Value) -> tuple[Value, ...]:
+    return tuple(reachable([value], lambda each: each.inputs[:1] if each.op in _MOVING else ()))
+
+
+def _columns_at_the_end(path: tuple[Value, ...]) -> _Columns | None:
+    if not all(map(_is_private, path)):
         return None
-    path = (*after, value)
-    if (layer := _dense_layer(value)) is not None:
-        return _Columns(layer, slice(None), path) if after else None
-    if value.op == "Split":
-        return _columns_behind(value, path)
-    if value.op in _MOVING:
-        return _layer_behind(value.inputs[0], path, is_past_product)
-    operands = value.inputs if value.op in _PRODUCTS and not is_past_product else ()
-    return next(filter(None, (_layer_behind(v, path, True) for v in operands)), None)
-
-
-def _columns_behind(part: Value, path: tuple[Value, ...]) -> _Columns | None:
-    """One layer may give the queries, keys and values side by side."""
+    if (part := path[-1]).op != "Split":
+        layer = _dense_layer(part) if len(path) > 1 else None
+        return _Columns(layer, slice(None), path) if layer else None
+    # One layer may give the queries, keys and values side by side.
     (axis, whole), count = part.inputs, len(part.node.outputs)
     layer = _dense_layer(whole) if _is_private(whole) else None
     if layer is None or axis.constant is None or layer.channels % count:

@@ -12,6 +12,7 @@ from tfgraft_api.graph.calls import callees, first_argument, is_loop_body
 from tfgraft_api.graph.function import Function
 from tfgraft_api.graph.library import Library
 from tfgraft_api.graph.node import Node, Value
+from tfgraft_api.graph.order import reachable
 
 
 def passed_to(call: Node) -> list[list[Value]]:
@@ -79,28 +80,21 @@ class Flow:
         return value in self._origins or value.op == "Merge"
 
     def upstream(self, values: Iterable[Value], passes: Callable[[Value], bool]) -> set[Value]:
-        found = set(values)
-        pending = list(found)
-        while pending:
-            if passes(value := pending.pop()):
-                pending += [source for source in self.sources(value) if source not in found]
-                found.update(self.sources(value))
-        return found
+        return set(reachable(values, lambda value: self.sources(value) if passes(value) else ()))
 
     def downstream(
         self, values: Iterable[Value], joins: Callable[[Value, int], bool]
     ) -> set[Value]:
         """`joins` is asked each time one more source of a value is found, with how many were."""
-        found = set(values)
-        pending = list(found)
         counts: Counter[Value] = Counter()
-        while pending:
-            for value in self._dependents.get(pending.pop(), ()):
+
+        def joining(source: Value) -> Iterator[Value]:
+            for value in self._dependents.get(source, ()):
                 counts[value] += 1
-                if value not in found and joins(value, counts[value]):
-                    found.add(value)
-                    pending.append(value)
-        return found
+                if joins(value, counts[value]):
+                    yield value
+
+        return set(reachable(values, joining))
 
     def producers(self, value: Value) -> list[Node]:
         """The nodes that compute a value, past those that only hand it on."""

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from tfgraft_api import ops
 from tfgraft_api.graph.graph import Graph
 from tfgraft_api.graph.node import Node
-from tfgraft_api.graph.order import ancestors, forward_producers
+from tfgraft_api.graph.order import ancestors, bottom_up, forward_producers
 
 Frame: TypeAlias = tuple[str, ...]
 """The names of the loops around, outermost first."""
@@ -27,18 +27,14 @@ class Frames:
         """The frame of the node's outputs. One without inputs is outside every loop."""
         if start not in self._known and not has_frames(start.graph):
             return ()
-        path, node = [], start
-        while node not in self._known and (sources := forward_producers(node)):
-            path.append(node)
-            node = sources[0]
-        frame = self._known.get(node, ())
-        for node in reversed(path):
-            if node.op in ops.ENTERS:
-                frame = (*frame, node.attrs["frame_name"])
-            elif node.op in ops.EXITS:
-                frame = frame[:-1]
-            self._known[node] = frame
-        return frame
+        return bottom_up(start, lambda node: forward_producers(node)[:1], self._after, self._known)
+
+    def _after(self, node: Node) -> Frame:
+        sources = forward_producers(node)
+        frame = self._known.get(sources[0], ()) if sources else ()
+        if node.op in ops.ENTERS:
+            return (*frame, node.attrs["frame_name"])
+        return frame[:-1] if node.op in ops.EXITS else frame
 
 
 def frame_problem(graph: Graph, frames: Frames) -> str | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tfgraft_api import ops
 from tfgraft_api.graph.graph import Graph
 from tfgraft_api.graph.node import Node
+from tfgraft_api.graph.order import reachable
 
 
 @dataclass(frozen=True)
@@ -46,23 +47,19 @@ def entry_of(merge: Node) -> Node | None:
     return enter if is_a_loop and not enter.is_fed else None
 
 
+def _sources_in_loop(node: Node) -> list[Node]:
+    if enter := entry_of(node):
+        return [enter, *node.control_inputs]
+    return [] if node.op in ops.ENTERS or node.op in ops.EXITS else node.producers
+
+
 def _loop_of(test: Node) -> V1Loop | None:
-    merges, enters, work = [], [], []
-    region, seen = [test], {test}
-    for node in region:
-        if node.is_fed or node.op in ops.EXITS:
-            return None
-        if enter := entry_of(node):
-            merges.append(node)
-            sources = [enter, *node.control_inputs]
-        elif node.op in ops.ENTERS:
-            enters.append(node)
-            sources = []
-        else:
-            work.append(node)
-            sources = list(dict.fromkeys(node.producers))
-        region += [source for source in sources if source not in seen]
-        seen.update(sources)
+    region = reachable([test], _sources_in_loop)
+    if any(node.is_fed or node.op in ops.EXITS for node in region):
+        return None
+    merges = list(filter(entry_of, region))
+    enters = [node for node in region if node.op in ops.ENTERS]
+    work = [node for node in region if node.op not in ops.ENTERS and not entry_of(node)]
     names = {enter.attrs["frame_name"] for enter in enters}
     if not merges or len(names) != 1:
         return None

@@ -13,6 +13,7 @@ from tfgraft_api import ops
 from tfgraft_api.graph.attributes import Attributes
 from tfgraft_api.graph.compatibility import Compatibility
 from tfgraft_api.graph.journal import Journal
+from tfgraft_api.graph.order import reachable
 from tfgraft_api.graph.signature import Port, expand, output_ports
 from tfgraft_api.status import Code, StatusError
 
@@ -134,16 +135,11 @@ class Library:
 
     def reachable(self, names: Iterable[str]) -> list[str]:
         """Those names, and the functions that they refer to, directly or not."""
-        found = list(dict.fromkeys(names))
-        seen = set(found)
-        for name in found:
-            if function := self.get(name):
-                for node in self.calls_in(function.body):
-                    found += [
-                        callee for callee in dict.fromkeys(node.functions) if callee not in seen
-                    ]
-                    seen.update(node.functions)
-        return found
+        return list(reachable(names, self._referred_to_by))
+
+    def _referred_to_by(self, name: str) -> list[str]:
+        calls = self.calls_in(function.body) if (function := self.get(name)) else ()
+        return [callee for node in calls for callee in node.functions]
 
     def ops_run_by(self, names: Iterable[str]) -> set[str]:
         """The ops that calling those functions may run. A function with no body counts as an op."""

@@ -1,6 +1,7 @@
 """Walks over a graph, none of which recurses: what comes before a node, and after it."""
 
 from collections.abc import Callable, Hashable, Iterable, MutableMapping
+from itertools import islice
 from operator import attrgetter
 from typing import TypeVar
 
@@ -15,15 +16,18 @@ _Result = TypeVar("_Result")
 
 
 def reachable(
-    starts: Iterable[_Item], neighbours: Callable[[_Item], Iterable[_Item]]
+    starts: Iterable[_Item],
+    neighbours: Callable[[_Item], Iterable[_Item]],
+    steps: int | None = None,
 ) -> dict[_Item, None]:
     """The starts and all that `neighbours` leads to from them, as an ordered set, nearest first.
 
-    `neighbours` is called once for each item, in that order.
+    `neighbours` is called once for each item, in that order: for the starts, and then for at most
+    `steps` more, if a search that is made at every node has to stay short.
     """
     found = dict.fromkeys(starts)
     queue = list(found)
-    for item in queue:
+    for item in queue if steps is None else islice(queue, len(queue) + steps):
         for neighbour in neighbours(item):
             if neighbour not in found:
                 found[neighbour] = None

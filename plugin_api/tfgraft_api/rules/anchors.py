@@ -7,12 +7,13 @@ longer consumes a value gets control edges from that value's nearest anchors.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import TypeAlias
 
 from tfgraft_api import ops
 from tfgraft_api.analysis.frames import Frames
 from tfgraft_api.graph.node import Node, Value
+from tfgraft_api.graph.order import bottom_up, reachable
 
 Anchor: TypeAlias = Node | Value
 """A `Value` where a control edge from its node would mean something else: see `needs_relay`."""
@@ -58,17 +59,17 @@ class Anchors:
 
     def above(self, start: Node) -> tuple[Anchor, ...]:
         """The nearest anchors that a node waits for."""
-        stack = [start]
-        while not self._knows(start):
-            node = stack[-1]
-            sources = (value.node for value in node.inputs)
-            if waiting := [n for n in sources if not self._knows(n) and not _is_anchor(n)]:
-                stack += waiting
-                continue
-            found = [anchor for value in node.inputs for anchor in self.of(value)]
-            self._above[stack.pop()] = tuple(dict.fromkeys([*found, *node.control_inputs]))
-            self._found_at.append((node.graph.library.journal.edits, node))
-        return self._above[start]
+        if self._knows(start):
+            return self._above[start]
+        return bottom_up(start, self._unknown_sources, self._find_above, self._above)
+
+    def _unknown_sources(self, node: Node) -> Iterator[Node]:
+        return (v.node for v in node.inputs if not self._knows(v.node) and not _is_anchor(v.node))
+
+    def _find_above(self, node: Node) -> tuple[Anchor, ...]:
+        self._found_at.append((node.graph.library.journal.edits, node))
+        found = [anchor for value in node.inputs for anchor in self.of(value)]
+        return tuple(dict.fromkeys([*found, *node.control_inputs]))
 
     def lost(self, root: Node, kept: Collection[Value], absorbed: Collection[Node]) -> list[Anchor]:
         """The anchors that `root` would lose by consuming only `kept`.
@@ -106,19 +107,16 @@ class Anchors:
         """Those of `wanted` that a consumer of `values` is not seen to wait for already."""
         if not (missing := dict.fromkeys(wanted)):
             return []
-        found: list[Anchor] = []
-        for value in values:
-            found += [value if needs_relay(value.node) else value.node, *self.of(value)]
-        found = list(dict.fromkeys(found))
-        seen, limit = set(found), len(found) + _SEARCH_STEPS
-        for step, anchor in enumerate(found):
+
+        def further(anchor: Anchor) -> Iterable[Anchor]:
             missing.pop(anchor, None)
             node = node_of(anchor)
-            if missing and step < limit and node.op not in ops.WAIT_FOR_ANY and not node.is_fed:
-                new = [further for further in self.above(node) if further not in seen]
-                found += new
-                seen.update(new)
-        return list(missing)
+            goes_on = missing and node.op not in ops.WAIT_FOR_ANY and not node.is_fed
+            return self.above(node) if goes_on else ()
+
+        nearest = [a for v in values for a in (v if needs_relay(v.node) else v.node, *self.of(v))]
+        found = reachable(nearest, further, _SEARCH_STEPS)
+        return [anchor for anchor in missing if anchor not in found]
 
     def is_in_loop(self, node: Node) -> bool:
         """Whether the node's outputs are inside a v1 while loop."""
@@ -143,9 +141,10 @@ class Anchors:
         return anchor.node.graph.add("Identity", [anchor], name=name, device=device)
 
     def _knows(self, node: Node) -> bool:
-        if (anchors := self._above.get(node)) is None:
-            return False
-        return not any(node_of(anchor).is_removed for anchor in anchors)
+        """Forgets what has come to name a removed node."""
+        if (known := self._above.get(node)) and any(node_of(each).is_removed for each in known):
+            del self._above[node]
+        return node in self._above
 
 
 def _is_anchor(node: Node) -> bool:

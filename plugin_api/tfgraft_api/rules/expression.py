@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from tfgraft_api import ops
 from tfgraft_api.graph.node import Value
+from tfgraft_api.graph.order import bottom_up
 from tfgraft_api.rules.known_ops import KnownOps
 
 Replacement: TypeAlias = Any
@@ -136,14 +137,13 @@ def operands(operation: Operation) -> Iterator[Any]:
 def operations_in(results: tuple[Any, ...]) -> list[Operation]:
     """Each operation once, after those that it consumes."""
     done: dict[Operation, None] = {}
-    stack = [item.operation for item in reversed(results) if isinstance(item, Expr)]
-    while stack:
-        inner = (item.operation for item in operands(stack[-1]) if isinstance(item, Expr))
-        if waiting := [operation for operation in inner if operation not in done]:
-            stack += reversed(waiting)
-        else:
-            done[stack.pop()] = None
+    for operation in _operations_among(results):
+        bottom_up(operation, lambda each: _operations_among(operands(each)), lambda _: None, done)
     return list(done)
+
+
+def _operations_among(items: Iterable[Any]) -> list[Operation]:
+    return [item.operation for item in items if isinstance(item, Expr)]
 
 
 def values_in(results: Sequence[Any]) -> list[Value]:

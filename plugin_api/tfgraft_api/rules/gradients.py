@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from tfgraft_api.graph.node import Node, Value
+from tfgraft_api.graph.order import reachable
 
 
 def skips_a_custom_gradient(root: Node, kept: Collection[Value]) -> bool:
@@ -12,18 +13,14 @@ def skips_a_custom_gradient(root: Node, kept: Collection[Value]) -> bool:
     if root.custom_gradient:
         return True
     sources = {value for value in kept if value.constant is None and _carries_gradients(value)}
-    pending = [(root, False)] if sources and any(map(_carries_gradients, root.outputs)) else []
-    seen = set(pending)
-    for node, is_past_one in pending:
-        for value in filter(_carries_gradients, node.inputs):
-            step = value.node, is_past_one or bool(value.node.custom_gradient)
-            if value in sources:
-                if is_past_one:
-                    return True
-            elif step not in seen:
-                seen.add(step)
-                pending.append(step)
-    return False
+    if not sources or not any(map(_carries_gradients, root.outputs)):
+        return False
+
+    def operands(node: Node) -> list[Node]:
+        return [v.node for v in node.inputs if v not in sources and _carries_gradients(v)]
+
+    marked = [node for node in reachable([root], operands) if node.custom_gradient]
+    return any(not sources.isdisjoint(node.inputs) for node in reachable(marked, operands))
 
 
 def _carries_gradients(value: Value) -> bool:

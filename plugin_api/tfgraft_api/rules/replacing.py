@@ -8,7 +8,7 @@ from typing import Any
 
 from tfgraft_api.analysis.contexts import Contexts
 from tfgraft_api.graph.node import Node, Value
-from tfgraft_api.graph.order import ancestors
+from tfgraft_api.graph.order import ancestors, reachable
 from tfgraft_api.graph.tensor import Tensor
 from tfgraft_api.rules.anchors import Anchor, node_of
 from tfgraft_api.rules.buffers import SHARES_ITS_BUFFER, may_alias_a_variable
@@ -298,14 +298,12 @@ def _top_operation(root: _Root, has_waits: bool, taken: set[Operation]) -> Opera
 
 def _values_above(node: Node, absorbed: Collection[Node]) -> Collection[Value]:
     """Some of the values that the node is sure to be computed from."""
-    found, steps = dict.fromkeys(node.inputs), _NEARBY
-    queue = list(found)
-    for source in (value.node for value in queue):
-        steps -= source not in absorbed
-        if source in absorbed or (steps > 0 and source.is_pure):
-            queue += [value for value in source.inputs if value not in found]
-            found.update(dict.fromkeys(source.inputs))
-    return found
+
+    def operands(value: Value) -> Sequence[Value]:
+        return value.inputs if value.node in absorbed or value.node.is_pure else ()
+
+    inside = reachable(node.inputs, lambda value: value.inputs if value.node in absorbed else ())
+    return reachable(inside, operands, _NEARBY)
 
 
 def _inherit_shapes(

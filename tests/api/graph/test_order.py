@@ -11,6 +11,7 @@ def _below(name):
 
 def test_reachable_gives_each_item_once_and_the_nearest_first():
     assert list(reachable(["top", "top"], _below)) == ["top", "left", "right", "foot", "side"]
+    assert list(reachable(["top"], _below, steps=1)) == ["top", "left", "right", "foot"]
 
 
 def test_bottom_up_computes_each_item_once_and_cuts_a_cycle():
