@@ -111,6 +111,14 @@ def _merge(group: dict[int, Lookup], axis: int) -> dict[int, Value | Expr]:
     if len(runs) == 1:
         return {runs[0][0]: merged}
     widths = [sum(group[index].sizes[axis - 1] for index in run) for run in runs]
+    if axis < len(target) - 1:  # In TensorFlow's freezer, SplitV may take any axis for the last.
+        starts, before, after = np.cumsum([0, *widths]).tolist(), axis, len(target) - axis - 1
+        return {
+            run[0]: op.Slice(
+                merged, [0] * before + [start] + [0] * after, [-1] * before + [width] + [-1] * after
+            )
+            for run, start, width in zip(runs, starts, widths, strict=False)
+        }
     split = op.SplitV(merged, widths, axis, num_split=len(runs))
     return {run[0]: split[port] for port, run in enumerate(runs)}
 

@@ -71,11 +71,12 @@ def _stepwise(library: Library, width: int, units: int) -> Function:
     def run(x: Value, h: Value, c: Value, weights: Value, bias: Value) -> list[Expr]:
         steps, shape = op.GatherV2(op.Shape(x), 0, 0), op.Shape(h)
         empty = op.TensorListReserve(shape, steps, element_dtype=tf.float32)
-        kernels = op.SplitV(weights, [width, units], 0, num_split=2)  # Two views, and no copy.
+        # Views, and no copies. No SplitV: TensorFlow's freezer may hide its axis, and then fails.
+        kernels = op.Slice(weights, [0, 0], [width, -1]), op.Slice(weights, [width, 0], [units, -1])
         lists = [empty, empty, op.TensorListFromTensor(x, _ANY_MATRIX)]
         matrices = [[None, units], [None, units], [width, 4 * units], [units, 4 * units]]
         loop = op.StatelessWhile(
-            [op.Const(value=np.int32(0)), steps, *lists, h, c, *kernels.outputs(2), bias],
+            [op.Const(value=np.int32(0)), steps, *lists, h, c, *kernels, bias],
             cond=test.name,
             body=body.name,
             output_shapes=[*[[]] * 5, *matrices, [4 * units]],
