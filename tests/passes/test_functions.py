@@ -33,7 +33,7 @@ def test_function_with_a_gpu_twin_is_inlined_for_a_cpu():
 def test_twins_stay_for_a_gpu():
     library = optimized(KERAS_2, device="GPU").library
     assert [function.name for function in library] == ["standard", "cudnn"]
-    assert sorted(library["standard"].attrs) == ["api_implements", "api_preferred_device"]
+    assert {"api_implements", "api_preferred_device"} < set(library["standard"].attrs)
 
 
 def test_inlined_call_keeps_its_recorded_shapes_and_its_body_its_colocation():

@@ -27,8 +27,9 @@ def optimize(
     tags: shared.Tags = None,
     keep_variables: shared.KeepVariables = False,
     device: Annotated[
-        str, flag("--device", "The device type whose plugins run.", RUN, "TYPE")
-    ] = Options.device,
+        str | None,
+        flag("--device", "The device type to optimize for; else the model's.", RUN, "TYPE"),
+    ] = None,
     plugin: Annotated[
         list[str] | None,
         flag(
@@ -138,7 +139,7 @@ def optimize(
         dump_passes=dump_passes,
         html=html,
     )
-    with working(runs_models=verify) as progress, collecting_rarely():
+    with working(verifies=verify) as progress, collecting_rarely():
         from tfgraft.driver import optimization
         from tfgraft.model.reading import read_model
         from tfgraft.report.page import render_page

@@ -82,7 +82,8 @@ def attempt(
     model = open_model(original, options, staging.format)
     conversion = Conversion(original, options)
     freezing = Transform("freezing", conversion.freeze)
-    manager = PassManager(model, _settings(options), tuner if options.tune else None)
+    devices = {target.tags: target.device for target in conversion.targets}
+    manager = PassManager(model, _settings(options), tuner if options.tune else None, devices)
     manager.explains = named_by(options.explain)
     manager.before_pass = lambda each: progress(f"Running {each.name}")
     manager.report_of("preparing").count(manager.nodes - ModelStatistics.of(original).nodes)
@@ -96,8 +97,7 @@ def attempt(
         graph for meta_graph in model.meta_graphs for graph in meta_graph.graph.library.graphs
     ]
     pinned_to = device_types(node.device for graph in graphs for node in graph.nodes)
-    meant_for = (target.device for target in conversion.targets)
-    schedule = schedule.for_devices({options.device or CPU, *meant_for, *pinned_to})
+    schedule = schedule.for_devices({options.device or CPU, *devices.values(), *pinned_to})
     for meta_graph in model.meta_graphs:
         meta_graph.graph.library.journal.records_declines = True
     if dumps:
@@ -155,7 +155,9 @@ def attempt(
 def _settings(options: Options) -> Settings:
     accuracy = Accuracy.FAST_MATH if options.fast_math else Accuracy.ROUNDING
     accuracy = Accuracy.EXACT if options.exact else accuracy
-    return Settings(options.device, accuracy, options.portable, options.tune, options.xla)
+    return Settings(
+        accuracy=accuracy, portable=options.portable, tune=options.tune, xla=options.xla
+    )
 
 
 def _write(model: Model, conversion: Conversion, staging: Staging) -> None:

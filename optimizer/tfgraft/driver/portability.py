@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfgraft.model.formatting import some
 from tfgraft.model.model import Model
 from tfgraft.model.options import Options
+from tfgraft.model.target import CPU
 from tfgraft_api import Graph, Library, ops
 from tfgraft_api.analysis.idioms import gelus_in, recognized_nodes
 
@@ -35,7 +36,9 @@ class Portability:
             yield f"Other tools may refuse what is new in the result: {'; '.join(changes)}.{advice}"
         if self._fusable and not any(map(_fusable_by_tflite, self._libraries)):
             yield "TFLite will not use its fused LSTM for the result. With --portable, it does."
-        if options.set_device is None and (devices := self._missing_devices(options.device)):
+        if options.set_device is None and (
+            devices := self._missing_devices((options.device or CPU).upper())
+        ):
             yield (
                 f"The result names devices that a machine may lack: {some(devices)}. "
                 'To let it run anywhere, add --set-device "".'

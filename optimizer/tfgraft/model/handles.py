@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import cache
 
@@ -17,9 +18,21 @@ def resource_name(node: Node) -> tuple[bool, str, str]:
 
 
 def unchangeable_functions(library: Library) -> set[str]:
-    """Those that cannot lose an argument: they call themselves, or have a gradient of their own."""
+    """Those that cannot lose a handle: they call themselves, or have a gradient or a twin."""
     with_gradient = (entry.function_name for entry in library.gradients.gradient)
-    return calls.recursive_functions(library).union(with_gradient)
+    with_twin = (
+        name
+        for name in twinned_functions(library)
+        if any(argument.output.dtype == "resource" for argument in library[name].arguments)
+    )
+    return calls.recursive_functions(library).union(with_gradient, with_twin)
+
+
+def twinned_functions(library: Library) -> set[str]:
+    """Those that the runtime may swap for one with the same arguments, such as cuDNN's LSTM."""
+    marks = {f.name: f.attrs["api_implements"] for f in library if "api_implements" in f.attrs}
+    counts = Counter(marks.values())
+    return {name for name, mark in marks.items() if counts[mark] > 1}
 
 
 class HandleFlow:

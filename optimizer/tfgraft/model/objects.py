@@ -112,6 +112,12 @@ class ObjectGraph:
         self.nodes.append(node)
         return len(self.nodes) - 1
 
+    def attach(self, index: int, name: str) -> None:
+        """Make an object an attribute of the root, under a name like `name`."""
+        while self.child(ROOT, name) is not None:
+            name += "_"
+        self.nodes[ROOT].children.add(node_id=index, local_name=name)
+
     def remove_children(self, parent: int, names: Collection[str]) -> None:
         """In a list or a dictionary, an empty object takes each one's place."""
         node = self.nodes[parent]

@@ -27,8 +27,8 @@ class Options:
     tags: Sequence[str] = ()
     keep_variables: bool = False
 
-    # What runs. `passes=None` is the default set of built-in passes.
-    device: str = "CPU"
+    # What runs. `passes=None` is the default set of built-in passes. For `device`, see `target`.
+    device: str | None = None
     plugins: Sequence[PluginSource] = ()
     plugin_options: Mapping[str, str] = field(default_factory=dict)
     plugin_timeout: float = 300.0

@@ -1,15 +1,16 @@
-"""Store large weights in fewer bits, behind stock ops that widen them again."""
+"""Store large weights in fewer bits. Writing sees to it that they are widened only once."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 import tensorflow as tf
 
 from tfgraft.model.model import Model
 from tfgraft.transforms.transform import Transform
+from tfgraft.transforms.widening import Compressed, spell_out
 from tfgraft_api import Array, Code, Graph, Lossy, Node, StatusError, Value, ops, passed_arguments
 
 _ACCURACY = {"float16": Lossy(0.01), "int8": Lossy(0.1)}
@@ -17,7 +18,6 @@ _ACCURACY = {"float16": Lossy(0.01), "int8": Lossy(0.1)}
 _MIN_ELEMENTS = 1024
 _MIN_PER_CHANNEL = 8
 """With fewer, the scales would take most of what int8 saves."""
-_INT8_LIMIT = 127
 _FLOAT16_ERROR = 2**-10
 _MAX_USES = 256
 _FORWARDERS = ("Identity", "Enter", "Switch", "StopGradient")
@@ -43,7 +43,11 @@ def _compress_all(model: Model, dtype: str) -> None:
     graphs = [
         graph for meta_graph in model.meta_graphs for graph in meta_graph.graph.library.graphs
     ]
-    outcomes = [_compress(node, dtype) for graph in graphs for node in _large(graph)]
+    copies: dict[Hashable, list[Node]] = defaultdict(list)
+    for graph in graphs:
+        for key, node in _large(graph):
+            copies[key].append(node)
+    outcomes = [_compress(nodes, dtype) for nodes in copies.values()]
     counts = [
         f"{outcomes.count(kind)} as {kind}" for kind in ("int8", "float16") if kind in outcomes
     ]
@@ -57,7 +61,7 @@ def _compress_all(model: Model, dtype: str) -> None:
     )
 
 
-def _large(graph: Graph) -> Iterator[Node]:
+def _large(graph: Graph) -> Iterator[tuple[Hashable, Node]]:
     # Loaders read some kept constants straight from the graph.
     kept = graph.interface.kept_names
     for node in graph.find("Const"):
@@ -65,28 +69,26 @@ def _large(graph: Graph) -> Iterator[Node]:
         if tensor is None or tensor.dtype is not tf.float32 or node.name in kept:
             continue
         if tensor.stored_bytes >= _MIN_ELEMENTS * tensor.dtype.size:
-            yield node
+            yield tensor.key, node
 
 
-def _compress(node: Node, kind: str) -> str | None:
+def _compress(copies: list[Node], kind: str) -> str | None:
     """Returns how the weight is stored now, or None if as before."""
-    array = node.output.array
-    uses = list(_uses(node.output))
+    array = copies[0].output.array
+    uses = [use for node in copies for use in _uses(node.output)]
     if not np.isfinite(array).all() or any(user.op in _EXACT_USES for user, _ in uses):
         return None
     if kind == "int8" and (axes := _axes_within_a_channel(array, uses)) is not None:
-        scale = np.abs(array).max(axis=axes, keepdims=True) / np.float32(_INT8_LIMIT)
-        scale = np.maximum(scale, np.finfo(np.float32).tiny)
-        steps = _add_constant(node, "int8", np.rint(array / scale).astype(np.int8))
-        widened = _add(node, "widened", "Cast", [steps], DstT=tf.float32)
-        node.graph.redefine(node, "Mul", [widened, _add_constant(node, "scale", scale)])
-        return "int8"
-    if (halves := _as_float16(array)) is None:
+        tensor = Compressed.in_int8(array, axes)
+    elif (halves := _as_float16(array)) is not None:
+        tensor = Compressed(halves)
+    else:
         return None
-    node.graph.redefine(
-        node, "Cast", [_add_constant(node, "float16", halves)], {"DstT": tf.float32}
-    )
-    return "float16"
+    for node in copies:
+        node.graph.redefine(node, "Const", (), {"value": tensor})
+        if node.graph.library.compatibility.is_portable:  # Converters read no saver that widens.
+            spell_out(node, to_be_folded=len(copies) == 1)
+    return next(iter(tensor.parts))
 
 
 def _as_float16(array: Array) -> Array | None:
@@ -135,19 +137,3 @@ def _uses(start: Value) -> Iterator[tuple[Node, int]]:
                 onward = []
                 yield node, index
             values += [each for each in onward if each not in values and len(values) < _MAX_USES]
-
-
-def _add_constant(weight: Node, label: str, array: Array) -> Value:
-    return _add(weight, label, "Const", [], value=array)
-
-
-def _add(weight: Node, label: str, op: str, inputs: list[Value], **attrs: Any) -> Value:
-    """A new constant waits for what the old one did, to stay in its loop or branch."""
-    return weight.graph.add(
-        op,
-        inputs,
-        attrs,
-        name=f"{weight.name}/{label}",
-        device=weight.device,
-        control_inputs=() if inputs else list(weight.control_inputs),
-    ).output

@@ -13,7 +13,7 @@ from tfgraft.model.model import Format, Model, StoredModel
 from tfgraft.model.opening import choose_meta_graphs, open_model
 from tfgraft.model.options import Options
 from tfgraft.model.saved_model import SavedModelFolder
-from tfgraft.model.target import target_of
+from tfgraft.model.target import Target, target_of
 from tfgraft.transforms.freezing import tables
 from tfgraft.transforms.freezing.graph_def import GraphDefFreezer
 from tfgraft.transforms.freezing.packing import Packing
@@ -25,6 +25,7 @@ from tfgraft.transforms.saver import ensure_saver
 from tfgraft.transforms.signatures import drop_unlisted_outputs
 from tfgraft.transforms.swish import unmark_swishes
 from tfgraft.transforms.traces import keep_only_signatures
+from tfgraft.transforms.widening import spell_out_all
 from tfgraft_api import ancestors, ops
 
 
@@ -46,10 +47,6 @@ class Conversion:
     def prepare(self, model: Model) -> None:
         """Say what must be preserved, and drop what inference does not use."""
         stored = self._stored
-        if stored.export and (file := stored.export.file):
-            model.notes.append(
-                f"Keras exported {file} as a SavedModel, which counts as the original."
-            )
         meta_graphs = [
             meta_graph
             for meta_graph in model.meta_graphs
@@ -65,8 +62,8 @@ class Conversion:
         else:
             self._checkpoint = Checkpoint(stored.checkpoint) if stored.checkpoint else None
             if isinstance(model, SavedModelFolder):
-                for meta_graph in meta_graphs:
-                    self._prepare_saved_model(model, meta_graph)
+                for meta_graph, target in zip(meta_graphs, self.targets, strict=True):
+                    self._prepare_saved_model(model, meta_graph, target)
             else:
                 self._prepare_frozen_graph(model, meta_graphs[0])
         if any(has_dropped_gradients(meta_graph.graph.library) for meta_graph in meta_graphs):
@@ -89,6 +86,8 @@ class Conversion:
             freezer.finish(model)
         for gradients in self._gradients:
             gradients.detach()
+        for meta_graph in model.meta_graphs:
+            spell_out_all(meta_graph.graph.library)
         if not isinstance(model, SavedModelFolder):
             return
         for meta_graph in model.meta_graphs if model.tensors or model.checkpoint else ():
@@ -129,7 +128,7 @@ class Conversion:
             model.notes.append(f"No checkpoint lies beside {path}, so none was written.")
 
     def _prepare_frozen_graph(self, model: Model, meta_graph: LoadableMetaGraph) -> None:
-        freezer = GraphDefFreezer(meta_graph, self._checkpoint)
+        freezer = GraphDefFreezer(meta_graph, self._checkpoint, self.targets[0])
         freezer.prepare(model, self._options)
         self._freezers.append(freezer)
         if self._stored.has_fewer_outputs:
@@ -138,7 +137,9 @@ class Conversion:
         if folder and (left := files_left_behind(folder, ())):
             model.notes.append(f"Dropped from the model's folder: {', '.join(left)}.")
 
-    def _prepare_saved_model(self, model: SavedModelFolder, meta_graph: LoadableMetaGraph) -> None:
+    def _prepare_saved_model(
+        self, model: SavedModelFolder, meta_graph: LoadableMetaGraph, target: Target
+    ) -> None:
         graph, objects, options = meta_graph.graph, meta_graph.objects, self._options
         if objects:
             objects.check(graph.library)
@@ -151,7 +152,9 @@ class Conversion:
         )
         model.notes += _missing_assets(meta_graph, model.source)
         freezer = (
-            None if options.keep_variables else SavedModelFreezer(meta_graph, self._checkpoint)
+            None
+            if options.keep_variables
+            else SavedModelFreezer(meta_graph, self._checkpoint, target)
         )
         if objects and options.signatures:
             model.dropped_functions += keep_only_signatures(objects, meta_graph.signatures)

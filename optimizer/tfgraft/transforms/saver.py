@@ -12,6 +12,7 @@ from tensorflow.python.framework.ops import GraphKeys
 
 from tfgraft.model.checkpoint import Checkpoint
 from tfgraft.model.meta_graphs import Accessors, objects_in
+from tfgraft.transforms.widening import narrow, widen
 from tfgraft_api import Graph, Node, Tensor, Value, ancestors, calls, ops
 from tfgraft_api.graph.tensor import is_plain
 
@@ -36,6 +37,8 @@ class Restored:
     """Resources that it restores in any other way."""
     aliases: dict[str, list[str]] = field(default_factory=dict)
     """For the key in a variable's entry, the others that restore it to the same value."""
+    widened: dict[Node, list[CheckpointEntry]] = field(default_factory=dict)
+    """For the opaque variables that are stored in fewer bits, the factors of their value."""
 
 
 def trace_restore(
@@ -87,6 +90,8 @@ def _record(
     if known and known != entries and _hold_the_same(known, entries, checkpoint):
         restored.aliases.setdefault(known[0].key, []).append(entries[0].key)
     elif known != entries:
+        if node.op == "AssignVariableOp" and (factors := _widened_factors(inputs[1])):
+            restored.widened[inputs[0].node] = factors
         # What an unregistered op gives has no known type, and may be a handle too.
         restored.opaque.update(v.node for v in inputs if v.is_ref or v.dtype in (tf.resource, None))
 
@@ -113,10 +118,21 @@ def _entry(value: Value) -> CheckpointEntry | None:
     )
 
 
+def _widened_factors(value: Value) -> list[CheckpointEntry]:
+    floats, *scales = value.inputs if value.op == "Mul" else [value]
+    if floats.op != "Cast" or floats.dtype is not tf.float32:
+        return []
+    entries = [entry for each in (floats.inputs[0], *scales) if (entry := _entry(each))]
+    return entries if len(entries) == 1 + len(scales) else []
+
+
 def add_saver(
     graph: Graph, state: Mapping[Node, Mapping[str, Tensor]], saver_def: SaverDef
 ) -> dict[Node, Accessors]:
-    """Add nodes that save and restore each variable or table under its keys, and name them."""
+    """Add nodes that save and restore each variable or table under its keys, and name them.
+
+    A variable that is stored in a narrower type is widened as it is restored.
+    """
     keys = [key for tensors in state.values() for key in tensors]
     dtypes = [tensor.dtype for tensors in state.values() for tensor in tensors.values()]
     # Loaders feed the file name. A Const can be fed, and unlike a Placeholder is no input.
@@ -129,9 +145,11 @@ def add_saver(
     accessors = {}
     saved: list[Value] = []
     for node, tensors in state.items():
-        restore, values = _add_accessors(node, [next(loaded) for _ in tensors])
+        parts = [next(loaded) for _ in tensors]
+        is_compressed = node.op == "VarHandleOp" and parts[0].dtype != node.attrs["dtype"]
+        restore, values = _add_accessors(node, [widen(node, *parts)] if is_compressed else parts)
         accessors[node] = Accessors(restore, values[0])
-        saved += values
+        saved += narrow(node, values[0], *tensors.values()) if is_compressed else values
     restores = [accessor.restore for accessor in accessors.values()]
     write = graph.add("SaveV2", [*location, saved], name="saver/write")
     save = graph.add("Identity", location[:1], name="saver/save", control_inputs=[write])

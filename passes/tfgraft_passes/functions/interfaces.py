@@ -22,6 +22,8 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
         stale = [name for name in _PARTNERS if name in attrs and attrs[name] not in library]
         if has_one_target and attrs.get("api_preferred_device") == "CPU":
             stale += [name for name in _FOR_THE_RUNTIME if name in attrs]
+        elif "api_implements" in attrs:
+            continue  # By those names, the runtime tells which of the twins may be swapped.
         if stale:
             with rewriter.transaction():
                 function.set_attrs(attrs.updated({}, without=tuple(stale)))

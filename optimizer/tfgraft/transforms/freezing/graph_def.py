@@ -14,6 +14,7 @@ from tfgraft.model.meta_graphs import init_ops
 from tfgraft.model.model import MetaGraph, Model
 from tfgraft.model.options import Options
 from tfgraft.model.signature_defs import DEFAULT_SIGNATURE, INIT_SIGNATURE
+from tfgraft.model.target import Target
 from tfgraft.transforms.freezing import tables, variables
 from tfgraft.transforms.freezing.object_state import ObjectState
 from tfgraft.transforms.freezing.substitution import freeze
@@ -52,8 +53,11 @@ def _ways_to_leave_out(meta_graph: MetaGraph) -> Iterator[str]:
 
 
 class GraphDefFreezer:
-    def __init__(self, meta_graph: LoadableMetaGraph, checkpoint: Checkpoint | None) -> None:
+    def __init__(
+        self, meta_graph: LoadableMetaGraph, checkpoint: Checkpoint | None, target: Target
+    ) -> None:
         self._meta_graph, self._graph, self._checkpoint = meta_graph, meta_graph.graph, checkpoint
+        self._target = target
         self._variables: list[Variable] = []
         """Those that are still to be frozen."""
         self._unread: list[Variable] = []
@@ -94,6 +98,8 @@ class GraphDefFreezer:
         graph.remove(*[node for node in graph.nodes if node not in kept])
         drop_gradients(graph.library)
         graph.library.remove_unreachable()
+        if self._checkpoint:
+            variables.load_widened([*found, *for_start], restored, self._checkpoint)
         self._find_values(found, for_start, served, at_start)
         tables.build_in(restored_tables, restored, self._checkpoint, graph)
         if needs_start:
@@ -105,7 +111,7 @@ class GraphDefFreezer:
         ready = [variable for variable in self._in_use() if not variable.writers]
         if ready:
             variables.find_sensitive(self._graph.library, ready)
-            freeze(self._graph.library, variables.frozen_values(ready))
+            freeze(self._graph.library, variables.frozen_values(ready), self._target)
             remove_dead(self._graph)
             self._variables = [variable for variable in self._variables if variable.writers]
         return [variable.name for variable in ready]

@@ -20,6 +20,7 @@ from tfgraft.model.objects import (
     traces_of,
     user_object,
 )
+from tfgraft.transforms.freezing.initializer import add_initializer
 from tfgraft.transforms.freezing.large_constants import MovedWeights, variable_name
 from tfgraft.transforms.saver import CheckpointEntry, Restored
 from tfgraft_api import Code, Graph, Library, Shape, StatusError, Tensor, Value, ops
@@ -102,14 +103,21 @@ class ObjectState:
         for trace in self.objects.traces.values():
             trace.bound_inputs[:] = [index for index in trace.bound_inputs if index not in frozen]
 
-    def finish(self, moved: MovedWeights) -> dict[str, Tensor]:
+    def finish(self, moved: MovedWeights, library: Library) -> dict[str, Tensor]:
         """Bring the object graph up to date. Returns what the checkpoint must hold for it."""
         objects = self.objects
         renumbered = objects.retain(self._with_whole_containers(self._needed()))
         self._keys = {new: self._keys[old] for old, new in renumbered.items() if old in self._keys}
         tensors = {key: self._checkpoint.tensor(key) for key in self._kept_keys()}
-        added = {key: self._add_variable(key, tensor) for key, tensor in moved.tensors.items()}
+        added: dict[str, int] = {}
+        for key, tensor in moved.tensors.items():
+            for stored_key, stored in moved.stored(key).items():
+                added[stored_key] = self._add_variable(stored_key, stored, moved.devices[key])
+            if key not in added:  # The initializer gives it its value.
+                added[key] = self._add_variable(key, tensor, moved.devices[key])
+                del self._keys[added[key]]
         folded = set(added.values())
+        add_initializer(objects, library, moved, added)
         for key, node in moved.constants.items():
             added[key] = objects.add(SavedObject(constant={"operation": node.name}))
         for name, trace in objects.traces.items():
@@ -193,9 +201,10 @@ class ObjectState:
             else:
                 del self._keys[index]
 
-    def _add_variable(self, key: str, tensor: Tensor) -> int:
+    def _add_variable(self, key: str, tensor: Tensor, device: str) -> int:
         variable = {"dtype": tensor.dtype.as_datatype_enum, "shape": shape_proto(tensor.shape)}
-        index = self.objects.add(SavedObject(variable={**variable, "name": variable_name(key)}))
+        variable |= {"name": variable_name(key), "device": device}
+        index = self.objects.add(SavedObject(variable=variable))
         self._keys[index] = {_VALUE: key}
         return index
 
@@ -213,12 +222,9 @@ class ObjectState:
                     objects.nodes[child], held + ([] if name == "trainable_variables" else loose)
                 )
         if loose:
-            name = _FOLDED
-            while objects.child(ROOT, name) is not None:
-                name += "_"
             holder = objects.add(user_object(LIST))
             _fill_list(objects.nodes[holder], loose)
-            objects.nodes[ROOT].children.add(node_id=holder, local_name=name)
+            objects.attach(holder, _FOLDED)
 
     def _tie_to_users(self, folded: Collection[int]) -> None:
         """A function refers to variables weakly, and `load(path).encoder` lets go of the root."""

@@ -10,6 +10,7 @@ from tfgraft.model.checkpoint import Checkpoint
 from tfgraft.model.loadable import LoadableMetaGraph
 from tfgraft.model.model import Model
 from tfgraft.model.saved_model import SavedModelFolder
+from tfgraft.model.target import Target
 from tfgraft.transforms.freezing import tables, variables
 from tfgraft.transforms.freezing.large_constants import move_large_constants
 from tfgraft.transforms.freezing.object_state import ObjectState
@@ -26,8 +27,11 @@ from tfgraft_api import Tensor, ops
 class SavedModelFreezer:
     """Making one changes nothing: ask for an `obstacle`, then `prepare`, `freeze` and `finish`."""
 
-    def __init__(self, meta_graph: LoadableMetaGraph, checkpoint: Checkpoint | None) -> None:
+    def __init__(
+        self, meta_graph: LoadableMetaGraph, checkpoint: Checkpoint | None, target: Target
+    ) -> None:
         self._meta_graph, self._graph, self._checkpoint = meta_graph, meta_graph.graph, checkpoint
+        self._target = target
         objects = meta_graph.objects
         self._objects = ObjectState(objects, checkpoint) if objects and checkpoint else None
         self._restored = trace_restore(meta_graph.graph, meta_graph.metadata, checkpoint)
@@ -90,7 +94,7 @@ class SavedModelFreezer:
         variables.find_sensitive(graph.library, candidates)
         frozen = dict.fromkeys(v for v in candidates if v.is_read_only and not v.risk)
         if frozen:
-            freeze(graph.library, variables.frozen_values(list(frozen)))
+            freeze(graph.library, variables.frozen_values(list(frozen)), self._target)
             if self._objects:
                 self._objects.release({i for i, found in captured.items() if found in frozen})
                 self._keep_captured_constants(self._objects)
@@ -129,14 +133,17 @@ class SavedModelFreezer:
         graph.library.remove_unreachable()
         closed = self._objects.objects.resource_traces() if self._objects else []
         variable_free = self._objects.variable_free if self._objects else ()
-        moved = move_large_constants(graph.library, closed, variable_free, self.packing)
+        packing = self.packing if self._target.is_cpu else None
+        moved = move_large_constants(graph.library, closed, variable_free, packing)
         state = {graph[name]: tensors for name, tensors in self._state.items() if name in graph}
-        state |= {node: {key: moved.tensors[key]} for key, node in moved.handles.items()}
+        state |= {node: moved.stored(key) for key, node in moved.handles.items()}
         metadata.ClearField("saver_def")
         accessors = add_saver(graph, state, metadata.saver_def) if state else {}
         meta_graphs.update_variable_collections(metadata, graph, accessors)
         tensors = {key: tensor for saved in state.values() for key, tensor in saved.items()}
-        return tensors | moved.tensors | (self._objects.finish(moved) if self._objects else {})
+        for key in moved.tensors:
+            tensors |= moved.stored(key)
+        return tensors | (self._objects.finish(moved, graph.library) if self._objects else {})
 
     def _choose_entry_points(self, state: ObjectState) -> list[str]:
         dropped = drop_keras_traces(state.objects)

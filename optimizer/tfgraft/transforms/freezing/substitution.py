@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from tfgraft.model.handles import unchangeable_functions
+from tfgraft.model.handles import twinned_functions, unchangeable_functions
+from tfgraft.model.target import Target
 from tfgraft_api import Function, Graph, Library, Node, Tensor, Value, calls, ops
 from tfgraft_api.analysis.idioms import recognized_functions
 from tfgraft_api.graph.function import ARG_DEF, RESOURCE_ID
@@ -25,6 +26,8 @@ class Frozen:
     tensor: Tensor
     is_hidden: bool = False
     """Whether to spell it so that TensorFlow's own optimizer does not see a constant."""
+    device: str = ""
+    """Where the variable was pinned."""
 
 
 @dataclass(frozen=True)
@@ -37,21 +40,23 @@ class _Binding:
     """Whether the caller goes on passing them, as values in the place of handles."""
 
 
-def freeze(library: Library, frozen: Mapping[Value, Frozen]) -> None:
+def freeze(library: Library, frozen: Mapping[Value, Frozen], target: Target) -> None:
     """Build in the values of nodes of the main graph, and of arguments of entry points.
 
     Callers that pass the same values go on sharing one function. Others get a copy each.
     """
-    order, freezer = calls.callers_first(library), _Freezer(library, frozen)
+    order, freezer = calls.callers_first(library), _Freezer(library, frozen, target)
     freezer.rewrite(library.main, freezer.main_values())
     for function in order:
         freezer.specialize(function)
 
 
 class _Freezer:
-    def __init__(self, library: Library, frozen: Mapping[Value, Frozen]) -> None:
+    def __init__(self, library: Library, frozen: Mapping[Value, Frozen], target: Target) -> None:
         self._library, self._frozen = library, frozen
         self._unchangeable = unchangeable_functions(library)
+        if not target.is_cpu:
+            self._unchangeable |= twinned_functions(library)
         self._pinned = library.pinned
         is_portable = library.compatibility.is_portable
         self._recognized = recognized_functions(library) if is_portable else set()
@@ -113,7 +118,7 @@ class _Freezer:
                     _redefine(node, node.op.removeprefix("Ref"), node.attrs)
                     values.update(dict.fromkeys(node.outputs, values[node.inputs[0]]))
                 elif node.op in ops.VARIABLE_READS or node.op in ops.VARIABLE_QUERIES:
-                    _rewrite_read(node)
+                    _rewrite_read(node, values[node.inputs[0]].device)
 
     def _rewrite_call(self, call: Node, values: Mapping[Value, Frozen]) -> None:
         is_editable = calls.callees(call) and self._unchangeable.isdisjoint(call.functions)
@@ -161,15 +166,19 @@ def _become(node: Node, found: Frozen) -> Value:
     graph = node.graph
     if found.is_hidden:
         default = graph.add_constant(found.tensor, name=f"{node.name}/value")
+        graph.set_device(default.node, found.device)
         graph.redefine(node, "PlaceholderWithDefault", [default], {"shape": found.tensor.shape})
     else:
         graph.redefine(node, "Const", (), {"value": found.tensor})
+    graph.set_device(node, found.device)
     graph.annotate(node, without=_HANDLE_ANNOTATIONS)
     return node.output
 
 
-def _rewrite_read(node: Node) -> None:
+def _rewrite_read(node: Node, device: str) -> None:
     graph, value = node.graph, node.inputs[0]
+    if device:  # It ran where its variable was. Anywhere else, the whole table would travel.
+        graph.set_device(node, device)
     if node.op == "ReadVariableOp":
         _redefine(node, "Identity", {})
         if value.op == "Const" and not node.control_inputs and not node.is_preserved:

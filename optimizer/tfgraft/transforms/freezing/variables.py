@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -106,6 +107,14 @@ def load_values(variables: Sequence[Variable], checkpoint: Checkpoint) -> None:
         variable.tensor = tensor
 
 
+def load_widened(variables: Sequence[Variable], restored: Restored, checkpoint: Checkpoint) -> None:
+    """Give those that `--weights` compressed the values that their saver would."""
+    for variable in variables:
+        if entries := restored.widened.get(variable.nodes[0]):
+            factors = (checkpoint.tensor(entry.key, entry.slice_spec).array for entry in entries)
+            variable.tensor = Tensor.of(math.prod(each.astype("float32") for each in factors))
+
+
 def find_writers(library: Library, variables: Sequence[Variable]) -> None:
     flow = HandleFlow(library)
     in_functions: dict[Hashable, list[Node]] = defaultdict(list)
@@ -148,7 +157,8 @@ def frozen_values(variables: Sequence[Variable]) -> dict[Value, Frozen]:
     values = {}
     for variable in variables:
         assert variable.tensor
-        frozen = Frozen(variable.name, variable.tensor, is_hidden=bool(variable.risk))
+        device = next((node.device for node in variable.live_nodes if node.device), "")
+        frozen = Frozen(variable.name, variable.tensor, bool(variable.risk), device)
         values.update(dict.fromkeys(variable.handles, frozen))
     return values
 
