@@ -65,8 +65,8 @@ def test_what_counts_a_loops_variables_follows_their_removal():
         )
         y = Neg(w[3])
     """)
-    assert [len(shape) for shape in graph["w"].attrs["output_shapes"]] == [0, 0, 1]
-    assert graph["w"].annotations["_read_only_resource_inputs"] == (1,)
+    assert [len(shape) for shape in graph["w_trimmed"].attrs["output_shapes"]] == [0, 0, 1]
+    assert graph["w_trimmed"].annotations["_read_only_resource_inputs"] == (1,)
 
 
 def test_exported_function_that_repeats_another_only_calls_it():

@@ -66,6 +66,10 @@ class Conversion:
                     self._prepare_saved_model(model, meta_graph, target)
             else:
                 self._prepare_frozen_graph(model, meta_graphs[0])
+        for meta_graph in meta_graphs:
+            if not meta_graph.has_signatures:
+                live = live_after_cut(meta_graph.graph, self._options.cut_at)
+                interfaces.preserve_placeholders(meta_graph.graph, live)
         if any(has_dropped_gradients(meta_graph.graph.library) for meta_graph in meta_graphs):
             model.notes.append("Custom gradients were dropped, so taking one raises an error.")
 

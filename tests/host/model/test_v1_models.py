@@ -62,7 +62,7 @@ def test_a_meta_graph_still_trains_or_is_frozen(tmp_path, resource):
     assert {"train", "w", "w/Momentum", "save/restore_all"} <= model.meta_graphs[
         0
     ].graph.interface.names
-    assert model.meta_graphs[0].graph.interface.feeds == ("save/Const:0",)
+    assert model.meta_graphs[0].graph.interface.feeds == ("save/Const:0", "save/filename", "x")
     with v1_graph() as session:
         v1.train.import_meta_graph(str(tmp_path / "out.meta")).restore(
             session, str(tmp_path / "out")
