@@ -23,6 +23,7 @@ VARIANTS = {
     "frozen.pb": ("v1", {}),
 }
 """For the ending of each result's name, that of its source, and the options."""
+COMPACT = {"v1": "float16", "v2": "int8"}
 
 
 @pytest.fixture(scope="module", params=["1.15", "2.4"])
@@ -37,8 +38,11 @@ def folder(request, tmp_path_factory):
         for ending, (source, options) in VARIANTS.items():
             out = folder / f"{network}.result.{ending}"
             tfgraft.optimize(folder / f"{network}.{source}", verify=False, **options).save(out)
-        compact = tfgraft.optimize(folder / f"{network}.v1", verify=False, weights="float16")
-        compact.save(folder / f"{network}.compact.v1")
+        for ending, weights in COMPACT.items():
+            compact = tfgraft.optimize(
+                folder / f"{network}.{ending}", verify=False, weights=weights
+            )
+            compact.save(folder / f"{network}.compact.{ending}")
     subprocess.run([os.environ[variable], SCRIPT, "run", folder], check=True)
     return folder
 
@@ -65,11 +69,12 @@ def test_the_answers_are_the_same(folder, network, ending):
     assert len(ops_in(result)) < len(ops_in(source))
 
 
+@pytest.mark.parametrize(("ending", "error"), [("v1", 0.01), ("v2", 0.05)])
 @pytest.mark.parametrize("network", NETWORKS)
-def test_half_precision_weights_load(folder, network):
-    expected = answers(folder / f"{network}.v1")
-    found = answers(folder / f"{network}.compact.v1")
-    np.testing.assert_allclose(found, expected, atol=1e-2 * abs(expected).max())
+def test_compressed_weights_load(folder, network, ending, error):
+    expected = answers(folder / f"{network}.{ending}")
+    found = answers(folder / f"{network}.compact.{ending}")
+    np.testing.assert_allclose(found, expected, atol=error * abs(expected).max())
 
 
 @pytest.mark.parametrize("ending", ["pb", "v1", "v2"])
