@@ -275,10 +275,18 @@ def references(
             for each in choose_meta_graphs(model, options)
         ]
         loaded = [reference for reference in opened if reference.entries]
+        named = set(map(TensorName.parse, options.inputs))
         for name in samples if loaded else ():
-            if all(name in reference.unused_samples for reference in loaded):
+            is_unused = all(name in reference.unused_samples for reference in loaded)
+            if is_unused and not _is_idle_input(name, named, loaded):
                 raise StatusError(Code.INVALID_ARGUMENT, loaded[0].unused_samples[name])
         yield opened
+
+
+def _is_idle_input(name: str, named: set[TensorName], opened: Sequence[Reference]) -> bool:
+    """One that `--inputs` names and no output reads. A request may well hold it."""
+    read = (each for reference in opened for entry in reference.entries for each in entry.inputs)
+    return TensorName.parse(name) in named and not any(each.is_named(name) for each in read)
 
 
 def main_reference(opened: Sequence[Reference]) -> Reference:

@@ -188,8 +188,12 @@ class Search:
                 if not self._try_each(variations(self._guesser, feeds), outputs, most):
                     self._try_each(variations(self._guesser, call.feeds), outputs, most)
         self._guesser = self._guesser.without_samples()
+        on_samples = set(self._compared)
+        if not self._effort.brief:
+            self._compared.clear()  # So that the guesses must fill the outputs too.
         for outputs in () if self._effort.is_repeat else groups:
             self._cover(outputs)
+        self._compared |= on_samples
 
     def _try_each(
         self, changes: Iterable[Sequence[Arrays]], outputs: tuple[str, ...], most: int

@@ -6,6 +6,7 @@ import pytest
 from tests.host.verification.models import check, graph, reasons, weights
 from tfgraft.execution.sandbox import Sandbox
 from tfgraft.verification import Status, reference
+from tfgraft_api import StatusError
 
 # No guess has 70 * 150 elements, so only variations of the samples are accepted.
 FUSSY = "x = Placeholder(float32[None, None]); s = Slice(Reshape(x, [70, 150]), [0, 0], [1, 6]); "
@@ -64,6 +65,23 @@ def test_a_result_that_suits_only_the_samples_is_a_mismatch(fitted):
 def test_guesses_do_not_stand_in_for_samples_that_the_original_rejects():
     verification = check(X + "y = Reshape(x, [-1, 2])", samples=ONE)
     assert verification.status == Status.NOT_VERIFIED
+
+
+def test_guesses_beside_samples_are_improved_until_they_show_something():
+    inputs = X + "limit = Placeholder(float32[()]); s = Sigmoid(Sub(Mul(x, 0.001), 9.0)); "
+    found = "y = GatherNd({}, Where(Greater(s, limit)))"
+    samples = {"x": ONE["x"] + 10_000, "limit": 0.5}
+    one_row = "SelectV2(Greater(Size(x), 7), Neg(x), x)"
+    models = (inputs + found.format(each) for each in ("x", one_row))
+    assert check(*models, samples=samples).status == Status.MISMATCH
+
+
+def test_samples_may_hold_a_named_input_that_no_output_reads():
+    text = X + "label = Placeholder(int32[None]); y = Abs(x)"
+    options = {"inputs": ["x", "label"], "outputs": ["y"]}
+    assert check(text, samples=ONE | {"label:0": [1]}, **options).status == Status.VERIFIED
+    with pytest.raises(StatusError, match="does not fit"):
+        check(text, samples={"x": [1.0]}, **options)
 
 
 def test_a_loss_is_measured_on_the_samples_alone():
