@@ -171,9 +171,12 @@ class Search:
         self._try_keys(guess, outputs)
         if effort.is_repeat:
             return
-        if not (guesser.has_samples or self._is_extra):
-            cases = special_cases(guesser, guesser.feeds(guess))
-            self._try_each(cases, outputs, 1 if effort.brief else _MAX_VARIATIONS)
+        if guess.values in (Values.ONES, Values.ZEROS):  # One input may need that, and not all.
+            changes = variations(guesser, guesser.feeds(guess))
+            self._try_each(changes, outputs, effort.calls(_MAX_VARIATIONS))
+        elif not (guesser.has_samples or self._is_extra):
+            changes = special_cases(guesser, guesser.feeds(guess))
+            self._try_each(changes, outputs, 1 if effort.brief else _MAX_VARIATIONS)
         if effort.lossy and not self._is_extra:
             self._add_rows(guess, outputs)
         self._stir(guess, outputs)

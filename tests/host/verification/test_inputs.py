@@ -191,6 +191,16 @@ def test_an_input_with_a_default_is_fed_and_left_out():
     assert check(original, text.format("2.0", "2.0"), outputs=["y"]).status == Status.MISMATCH
 
 
+def test_ones_that_one_input_needs_are_not_all_that_the_other_gets():
+    def build(activation):
+        x, keep = (v1.placeholder(tf.float32, [1, 64], name) for name in ("x", "keep"))
+        with tf.control_dependencies([tf.debugging.assert_equal(keep, 1.0)]):
+            tf.multiply(activation(x), keep, name="y")
+
+    models = (traced(lambda each=each: build(each)) for each in (tf.abs, tf.square))
+    assert check(*models, outputs=["y"]).status == Status.MISMATCH
+
+
 def test_flags_are_tried_one_at_a_time():
     x = "x = Placeholder(float32[2]); a = Placeholder(bool[()]); b = Placeholder(bool[()]); "
     models = (x + f"y = SelectV2({flag}, x, Neg(x))" for flag in ("LogicalAnd(a, b)", "a"))
