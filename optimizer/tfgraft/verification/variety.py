@@ -43,9 +43,8 @@ class Variety:
 
     def has_varied(self, output: str) -> bool:
         """One that no input reaches need not. Where one call is all there is, its elements must."""
-        arrays = [each.array for each in self._answers[output]]
-        is_lone = len(arrays) == 1 and is_informative(arrays[0])
-        return output in self._varied or (is_lone and not is_blank(arrays[0]))
+        answers = self._answers[output]
+        return output in self._varied or (len(answers) == 1 and not is_blank(answers[0].array))
 
     def follows_values(self, output: str) -> bool:
         return self._reach[output] is Reach.VALUES
@@ -66,9 +65,9 @@ class Variety:
 
 def is_blank(array: NDArray[Any]) -> bool:
     """Whether it holds one value throughout, as padding does. A lone element is blank if zero."""
-    if array.size == 1:
-        return not array.item()
-    return bool((array == array.flat[:1]).all()) if array.size else True
+    if not is_informative(array):
+        return True
+    return not array.item() if array.size == 1 else bool((array == array.flat[:1]).all())
 
 
 def _answer(feeds: Arrays, array: NDArray[Any]) -> _Answer:

@@ -94,8 +94,9 @@ def test_a_loss_is_measured_on_the_samples_alone():
     assert "fails where the original runs" in check(X + "y = Abs(x)", one_row, **options).summary
 
 
-def test_a_loss_cannot_be_measured_on_samples_that_give_padding():
-    verification = check(X + "y = Relu(Neg(x))", samples=ONE, weights="int8")
+@pytest.mark.parametrize("blank", ["Relu", "Sqrt"])
+def test_a_loss_cannot_be_measured_on_samples_that_give_padding(blank):
+    verification = check(X + f"y = {blank}(Neg(x))", samples=ONE, weights="int8")
     assert verification.status == Status.NOT_VERIFIED
     assert "for the samples" in reasons(verification)["y:0"]
 
