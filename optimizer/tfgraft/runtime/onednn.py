@@ -4,9 +4,17 @@ import os
 import re
 from importlib import import_module
 from pathlib import Path
+from typing import TypeAlias
 
 VARIABLE = "TF_ENABLE_ONEDNN_OPTS"
 _ON_BY_DEFAULT = re.compile(r"\b(avx512_vnni|avx512_bf16|avx_vnni|amx_tile)\b")
+
+Environment: TypeAlias = tuple[tuple[str, str], ...]
+OFF: Environment = ((VARIABLE, "0"),)
+ON: Environment = ((VARIABLE, "1"),)
+ON_AND_CACHING: Environment = (*ON, ("TF_ONEDNN_ASSUME_FROZEN_WEIGHTS", "1"))
+"""Without AVX-512, a convolution is hundreds of times slower unless its weights are constants.
+This takes them for that, so a node whose weights change goes on using the first ones."""
 
 
 def is_on() -> bool:

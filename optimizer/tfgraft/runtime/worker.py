@@ -55,9 +55,9 @@ class WorkerLost(Exception):
 class Worker:
     """One child with TensorFlow imported. What a call leaves in it is there for the next."""
 
-    def __init__(self, with_onednn: bool | None = None) -> None:
-        """By default it has the oneDNN setting that the environment gives it."""
-        self._environment = {} if with_onednn is None else {onednn.VARIABLE: f"{with_onednn:d}"}
+    def __init__(self, environment: onednn.Environment = ()) -> None:
+        """`environment` has the variables in which it differs from this process."""
+        self._environment = dict(environment)
         self._child: _Child | None = None
 
     def start(self, *, fork: bool = False) -> _Child:
@@ -196,25 +196,24 @@ def _describe_exit(status: int) -> str:
     return f"exited with status {status}"
 
 
-_idle: defaultdict[bool | None, list[Worker]] = defaultdict(list)
-"""By their oneDNN setting."""
+_idle: defaultdict[onednn.Environment, list[Worker]] = defaultdict(list)
 if not is_windows():
     os.register_at_fork(after_in_child=_idle.clear)
 
 
 @contextmanager
-def borrowed_worker(with_onednn: bool | None = None) -> Iterator[Worker]:
+def borrowed_worker(environment: onednn.Environment = ()) -> Iterator[Worker]:
     """A worker to oneself for a while. It is kept afterwards: importing TensorFlow is slow."""
     try:
-        worker = _idle[with_onednn].pop()
+        worker = _idle[environment].pop()
     except IndexError:
-        worker = Worker(with_onednn)
+        worker = Worker(environment)
     if not worker.is_running:
         worker.close()
     try:
         yield worker
     finally:
-        _idle[with_onednn].append(worker)
+        _idle[environment].append(worker)
 
 
 def warm_up(*, fork: bool = False) -> None:
@@ -228,7 +227,8 @@ def warm_up(*, fork: bool = False) -> None:
 
 def warm_up_other_setting() -> None:
     """The same for the worker with the other oneDNN setting, which cannot be a copy."""
-    with borrowed_worker(not onednn.is_likely_on()) as worker, suppress(OSError):
+    other = onednn.OFF if onednn.is_likely_on() else onednn.ON_AND_CACHING
+    with borrowed_worker(other) as worker, suppress(OSError):
         worker.start()
 
 

@@ -32,43 +32,47 @@ def mismatch_in_other_setting(
 ) -> Verification | None:
     """`judges` have found nothing wrong with `sandbox` under this process's setting."""
     wanted = not uses_onednn(reference.worker)
-    with _worker(wanted, is_private=bool(candidate.spec.libraries)) as worker:
+    chosen = [(judge, calls) for judge in judges if (calls := _calls(judge))]
+    with _worker(onednn.ON_AND_CACHING if wanted else onednn.OFF, candidate) as worker:
         if uses_onednn(worker) != wanted:  # This TensorFlow was built with one setting only.
             return None
         sandbox.move_to(worker)
-        for judge in judges:
-            if found := _mismatch(judge, candidate, sandbox, worker):
-                setting = f"With oneDNN {'on' if wanted else 'off'} ({onednn.VARIABLE}={wanted:d})"
-                problems = tuple(f"{setting}: {problem}" for problem in found.problems)
-                return replace(found, summary=problems[0], problems=problems)
+        suspects = [
+            (judge, calls)
+            for judge, calls in chosen
+            if _judged(
+                judge, candidate, candidate.outcomes(calls, sandbox, judge.loader, grappler=True)
+            )
+        ]
+    # The cache of weights may be what went wrong, so a mismatch must show without it.
+    for judge, calls in suspects:
+        with _worker(onednn.ON if wanted else onednn.OFF, candidate) as worker:
+            sandbox.move_to(worker)
+            outcomes = candidate.outcomes(calls, sandbox, judge.loader, grappler=True)
+            own = _of_original(judge, calls, worker)
+        usual = reference.expected(judge.entries, judge.source)
+        excused = {at: _excuse(got, usual[at], own[at]) for at, got in outcomes.items()}
+        if found := _judged(judge, candidate, excused):
+            setting = f"With oneDNN {'on' if wanted else 'off'} ({onednn.VARIABLE}={wanted:d})"
+            problems = tuple(f"{setting}: {problem}" for problem in found.problems)
+            return replace(found, summary=problems[0], problems=problems)
     return None
 
 
 @contextmanager
-def _worker(with_onednn: bool, is_private: bool) -> Iterator[Worker]:
-    with closing(Worker(with_onednn)) if is_private else borrowed_worker(with_onednn) as worker:
+def _worker(environment: onednn.Environment, candidate: Candidate) -> Iterator[Worker]:
+    is_private = bool(candidate.spec.libraries)  # Kernels cannot be unloaded.
+    with closing(Worker(environment)) if is_private else borrowed_worker(environment) as worker:
         try:
             yield worker
         finally:
             unload(worker)
 
 
-def _mismatch(
-    judge: Judge, candidate: Candidate, sandbox: Sandbox, worker: Worker
-) -> Verification | None:
+def _calls(judge: Judge) -> dict[int, Call]:
     reference = judge.reference
-    calls = calls_for_other_setting(
-        reference.calls(judge.entries), judge.loader, reference.is_large, reference.has_state
-    )
-    if not calls:
-        return None
-    outcomes = candidate.outcomes(calls, sandbox, judge.loader, grappler=True)
-    if _judged(judge, candidate, outcomes) is None:
-        return None
-    expected = reference.expected(judge.entries, judge.source)
-    own = _of_original(judge, calls, worker)
-    excused = {at: _excuse(got, expected[at], own[at]) for at, got in outcomes.items()}
-    return _judged(judge, candidate, excused)
+    calls = reference.calls(judge.entries)
+    return calls_for_other_setting(calls, judge.loader, reference.is_large, reference.has_state)
 
 
 def _judged(

@@ -18,7 +18,7 @@ SETTING = r"With oneDNN on \(TF_ENABLE_ONEDNN_OPTS=1\)"
 @pytest.fixture(autouse=True)
 def unprotected(monkeypatch):
     monkeypatch.setattr("tfgraft.plugins.manager.PROTECTIONS", ())
-    with borrowed_worker(with_onednn=True) as worker:
+    with borrowed_worker(onednn.ON_AND_CACHING) as worker:
         if onednn.is_on() or not worker.call(onednn.is_on, timeout=60):
             pytest.skip("needs oneDNN to be available, and off")
 
@@ -53,6 +53,16 @@ def test_the_result_is_not_to_blame_where_the_original_changes_too():
     assert check(fused()).status == "verified"
 
 
+def test_weights_that_differ_from_call_to_call_are_no_mismatch():
+    def model(hold):
+        x, w = (v1.placeholder(tf.float32, shape) for shape in ([1, 6, 6, 8], [3, 3, 8, 8]))
+        product = tf.nn.conv2d(hold(x), hold(w), 1, "SAME")
+        tf.cast(product, tf.float32) + 1.0
+
+    in_doubles = traced(lambda: model(lambda value: tf.cast(value, tf.float64)))
+    assert check(in_doubles, traced(lambda: model(tf.identity))).status == "verified"
+
+
 def test_freezing_is_left_out_if_it_lets_onednn_go_wrong(tmp_path):
     model = save_v1(tmp_path / "model", lambda: group_norm(tf.Variable))
     with pytest.warns(tfgraft.LeftOutWarning, match=f"freezing. {SETTING}"):
@@ -80,7 +90,7 @@ def test_one_setting_is_enough_where_tensorflow_has_no_other(monkeypatch):
 
 def test_the_other_worker_holds_no_model_while_the_result_is_timed(monkeypatch):
     def measure(workloads, options):
-        with borrowed_worker(with_onednn=True) as worker:
+        with borrowed_worker(onednn.ON_AND_CACHING) as worker:
             code = "len(__import__('tfgraft.execution.loaders', fromlist=['_'])._models)"
             held.append(worker.call(eval, code, timeout=60))
         return "it was not wanted"
