@@ -26,6 +26,7 @@ CASES = {
             "Log(Abs(Sub(1.0, r)))",
             "DivNoNan(x, Sub(r, 1.0))",
             "Pow(Relu(Sub(1.0, r)), 0.25)",
+            "Sqrt(Log(r))",
             "Acosh(r)",
             "Mul(Sub(r, 1.0), 1e6)",
             "Sin(Mul(Abs(r), 1e6))",

@@ -56,9 +56,10 @@ GELU = "Mul(Mul(AddV2(Erf(Mul(h, variable)), 1.0), 0.5), h)"
 TANH_GELU = (
     "Mul(Mul(0.5, h), AddV2(1.0, Tanh(Mul(0.7978846, AddV2(h, Mul(variable, Pow(h, 3.0)))))))"
 )
+ANY_BATCH = norm("None, 3, 3, 4", "1, 2", "4")
 RIGHT = {
-    "an instance norm": norm("None, 3, 3, 4", "1, 2", "4"),
-    "a channels-first instance norm": norm("None, 4, 3, 3", "2, 3", "1, 4, 1, 1", 1e-5),
+    "an instance norm": norm("2, 3, 3, 4", "1, 2", "4"),
+    "a channels-first instance norm": norm("1, 4, 3, 3", "2, 3", "1, 4, 1, 1", 1e-5),
     "a layer norm with the assumed epsilon": norm("None, 8", "1", "8"),
     "a GELU": activation(0.70710678, GELU),
     "a GELU through Tanh": activation(0.044715, TANH_GELU),
@@ -113,13 +114,23 @@ def workers():
         yield started
 
 
-def verdicts(workers, text):
+def verdicts(workers, text, batch=2):
     """With oneDNN off and on."""
     graph, rng = parse_graph(text), np.random.default_rng(0)
     shapes = {node.name: node.declared_shape.as_list() for node in graph.find("Placeholder")}
-    feeds = {x: rng.normal(size=[s or 2 for s in shape]).astype("f") for x, shape in shapes.items()}
+    feeds = {x: np.float32(rng.normal(size=[s or batch for s in it])) for x, it in shapes.items()}
     case = Case(graph.to_graph_def(), graph.interface, [Trial("normal numbers", feeds)])
     return [workers.examine(seed, case) for seed in (0, 1)]
+
+
+@pytest.mark.slow
+def test_a_frozen_instance_norm_survives_an_empty_batch(workers):
+    found = verdicts(workers, ANY_BATCH, batch=0)
+    assert [(each.kind, each.detail) for each in found] == [("clean", "")] * 2
+
+
+def test_an_instance_norm_that_was_fused_before_still_is():
+    assert not barriers(ANY_BATCH)
 
 
 def unprotected(seed, setting, original):

@@ -35,7 +35,7 @@ _POLES = {
     "Atan2": (0, 1),
 }
 """For each op that magnifies errors near 0, the operands for which it does."""
-_CANCELLING = SUMS | {"SquaredDifference", "Sum", "Mean", "Cumsum"}
+_CANCELLING = SUMS | {"SquaredDifference", "Sum", "Mean", "Cumsum", "Log"}
 _AWAY_FROM_ZERO = frozenset({"Exp", "Sigmoid", "Softplus", "Softmax", "Cosh"})
 _HANDING_ON = (*ops.IDENTITIES, *ops.RESHAPES, "Cast")
 _FINEST_BY_HAND = 2**-8

@@ -14,6 +14,7 @@ from tests.passes.fuzz.routes import (
 from tfgraft.testing import parse_graph
 from tfgraft.testing.random_graphs import seeds_for
 from tfgraft.testing.random_graphs.frozen import graph_with_variables
+from tfgraft.testing.running import fair_trials
 from tfgraft.tools.conformance.cases import Case
 from tfgraft_api import EXACT, FAST_MATH, ROUNDING, Accuracy
 
@@ -70,7 +71,7 @@ def case_of(seed, setting):
     if isinstance(setting.route, SavedVariables):
         text, trials, marks = graph_with_variables(seeds_for(seed)[:_PARTS])
         graph = parse_graph(text)
-        return Case(graph.to_graph_def(), graph.interface, trials, marks=marks)
+        return Case(graph.to_graph_def(), graph.interface, fair_trials(graph, trials), marks=marks)
     rng = Random(f"features {seed}")
     chosen = [feature for feature, chance in _CHANCES.items() if rng.random() < chance]
     features = [feature for feature in chosen if feature not in setting.route.cannot_hold]

@@ -109,7 +109,8 @@ def _is_no_leaky_relu(scaled: Value, x: Value) -> bool:
         scaled, slope = step[0], slope * step[1]
     if not steps or slope < 0:
         return False
-    is_right = slope <= 1 and not scaled.port and not x.port  # It forgets the port.
+    # With a slope of 0 it differs at infinity, and it forgets the port.
+    is_right = 0 < slope <= 1 and not scaled.port and not x.port
     return not is_right or any(step.is_preserved or adds_axes(step) for step in steps)
 
 

@@ -79,7 +79,16 @@ def _may_go_wrong(root: Value, x: Value, mean: Value, variance: Value, epsilon: 
     if any(shape not in (fitting, padded) for shape in shapes):
         return True
     sizes = x.likely_shape or ()
-    return len(sizes) <= trailing or sizes[-1 - trailing] != channels
+    if len(sizes) <= trailing or sizes[-1 - trailing] != channels:
+        return True
+    # The instance norm divides by the batch size, so an empty batch kills the process.
+    may_be_empty = not isinstance(sizes[0], int) or not sizes[0]
+    return len(axes) > 1 and may_be_empty and _had_variables(x.node.graph)
+
+
+def _had_variables(graph: Graph) -> bool:
+    """If not, the original was fused as well, and would be faster than the result."""
+    return any(event.plugin == "freezing" for event in graph.library.journal.events)
 
 
 def _parameter_shapes(root: Value, x: Value, mean: Value) -> list[tuple[int, ...]] | None:

@@ -22,7 +22,7 @@ VARIABLE_PREFIX = "variable"
 """The name of each `Const` that stands for a variable starts with it."""
 
 _Draw = Callable[[np.random.Generator, Sequence[int]], Array]
-_BATCH_SIZES = (1, 2, 5)
+_BATCH_SIZES = (1, 2, 5, 0)
 _DIVISORS = (3, 7, 10, 41, 49, 55, 97, 255, 0.1, 0.3, 1.7, 86400)
 _CONVOLVING: dict[str, Any] = {"strides": [1, 1, 1, 1], "padding": repr("VALID")}
 
