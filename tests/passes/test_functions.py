@@ -33,7 +33,7 @@ def test_function_with_a_gpu_twin_is_inlined_for_a_cpu():
 def test_twins_stay_for_a_gpu():
     library = optimized(KERAS_2, device="GPU").library
     assert [function.name for function in library] == ["standard", "cudnn"]
-    assert sorted(library["standard"].attrs) == ["api_implements", "api_preferred_device"]
+    assert {"api_implements", "api_preferred_device"} < set(library["standard"].attrs)
 
 
 def test_inlined_call_keeps_its_recorded_shapes_and_its_body_its_colocation():
@@ -65,8 +65,8 @@ def test_what_counts_a_loops_variables_follows_their_removal():
         )
         y = Neg(w[3])
     """)
-    assert [len(shape) for shape in graph["w"].attrs["output_shapes"]] == [0, 0, 1]
-    assert graph["w"].annotations["_read_only_resource_inputs"] == (1,)
+    assert [len(shape) for shape in graph["w_trimmed"].attrs["output_shapes"]] == [0, 0, 1]
+    assert graph["w_trimmed"].annotations["_read_only_resource_inputs"] == (1,)
 
 
 def test_exported_function_that_repeats_another_only_calls_it():

@@ -171,9 +171,12 @@ class Search:
         self._try_keys(guess, outputs)
         if effort.is_repeat:
             return
-        if not (guesser.has_samples or self._is_extra):
-            cases = special_cases(guesser, guesser.feeds(guess))
-            self._try_each(cases, outputs, 1 if effort.brief else _MAX_VARIATIONS)
+        if guess.values in (Values.ONES, Values.ZEROS):  # One input may need that, and not all.
+            changes = variations(guesser, guesser.feeds(guess))
+            self._try_each(changes, outputs, effort.calls(_MAX_VARIATIONS))
+        elif not (guesser.has_samples or self._is_extra):
+            changes = special_cases(guesser, guesser.feeds(guess))
+            self._try_each(changes, outputs, 1 if effort.brief else _MAX_VARIATIONS)
         if effort.lossy and not self._is_extra:
             self._add_rows(guess, outputs)
         self._stir(guess, outputs)
@@ -188,8 +191,12 @@ class Search:
                 if not self._try_each(variations(self._guesser, feeds), outputs, most):
                     self._try_each(variations(self._guesser, call.feeds), outputs, most)
         self._guesser = self._guesser.without_samples()
+        on_samples = set(self._compared)
+        if not self._effort.brief:
+            self._compared.clear()  # So that the guesses must fill the outputs too.
         for outputs in () if self._effort.is_repeat else groups:
             self._cover(outputs)
+        self._compared |= on_samples
 
     def _try_each(
         self, changes: Iterable[Sequence[Arrays]], outputs: tuple[str, ...], most: int
