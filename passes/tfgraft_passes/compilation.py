@@ -2,23 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tfgraft_api import ROUNDING, GrapplerItem, Node, Tensor, analysis, ops
 
-_MOVING = frozenset(
-    {
-        *ops.IDENTITIES,
-        *ops.RESHAPES,
-        *ops.FROM_SHAPES,
-        *("IdentityN", "Transpose", "ReverseV2", "Tile", "BroadcastTo"),
-        *("Slice", "StridedSlice", "Split", "SplitV", "Unpack", "Pack", "Concat", "ConcatV2"),
-        *("Pad", "PadV2", "Fill", "Select", "SelectV2"),
-        *("BroadcastArgs", "BroadcastGradientArgs"),
-        *("Gather", "GatherV2", "GatherNd"),  # The CPU's kernel refuses what XLA would clamp.
-        *("InvertPermutation", "ConcatOffset", "ListDiff"),
-    }
+_MOVING = (ops.IDENTITIES | ops.REARRANGING | ops.FROM_SHAPES | ops.GATHERS).union(
+    ("IdentityN", "ReverseV2", "Concat", "PadV2", "Select", "SelectV2", "GatherNd", "ListDiff"),
+    ("BroadcastArgs", "BroadcastGradientArgs", "InvertPermutation", "ConcatOffset"),
 )
+"""Gathers too, as the CPU's kernel refuses what XLA would clamp."""
 _IEEE = frozenset(
     {
         *("Add", "AddV2", "Sub", "Mul", "Neg", "Abs", "Square", "Floor", "Ceil"),
@@ -60,5 +50,4 @@ def _cast_keeps_range(tensor: Tensor, cast: Node) -> bool:
     wanted = cast.output.dtype
     if not (tensor.dtype.is_floating and wanted.is_integer):
         return not cast.attrs["Truncate"]
-    numbers = tensor.array.astype(np.float64)
-    return bool(((numbers > wanted.min - 1) & (numbers < wanted.max + 1)).all())
+    return analysis.Range.of(tensor).is_within(wanted.min, wanted.max)

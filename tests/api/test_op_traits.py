@@ -4,7 +4,7 @@ import pytest
 
 from tfgraft_api import ops
 
-TRAITS = {name: row for name in ops.__all__ if isinstance(row := getattr(ops, name), frozenset)}
+TRAITS = {name: row for name, row in vars(ops).items() if isinstance(row, frozenset)}
 
 
 def inputs_of(op):

@@ -11,7 +11,7 @@ class DeadRegion:
     def __init__(self, starts: list[Value]) -> None:
         self._dead_inputs: Counter[Node] = Counter()
         self._survivors: dict[Node, None] = {}
-        dead = reachable(starts, self._dying_with)
+        dead: dict[Node | Value, None] = reachable(starts, self._dying_with)
         self.values = {each for each in dead if isinstance(each, Value)}
         self.nodes = {each: None for each in dead if isinstance(each, Node)}
         self.border = [node for node in self._survivors if node not in self.nodes]
@@ -22,7 +22,7 @@ class DeadRegion:
             return [*dead.outputs, *filter(self._dies, dead.control_outputs)]
         if dead.op not in ops.BACK_EDGES:
             self._dead_inputs.update(user for user, _ in dead.uses)
-        return list(filter(self._dies, dead.consumers))
+        return [user for user in dead.consumers if self._dies(user)]
 
     def _dies(self, node: Node) -> bool:
         entries = node.inputs if node.op in ops.MERGES else ()

@@ -8,6 +8,8 @@ from tfgraft_api import (
     GrapplerItem,
     Node,
     Rewriter,
+    analysis,
+    decline,
     op,
     reachable,
 )
@@ -16,12 +18,14 @@ _SEARCH_STEPS = 256
 
 
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
-    rewriter = Rewriter(item, EXACT)
+    rewriter, ranges = Rewriter(item, EXACT), analysis.Ranges()
     for check in graph.find("Assert"):
-        condition = check.inputs[0].constant
-        is_true = condition is not None and not condition.shape and bool(condition.array)
-        if is_true or _repeats_an_earlier_one(check):
-            rewriter.replace(check, op.NoOp())
+        with rewriter.transaction(check) as edit:
+            condition = check.inputs[0]
+            is_true = ranges.of(condition).is_within(1, 1) and condition.rank == 0
+            if not is_true and not _repeats_an_earlier_one(check):
+                raise decline("its condition may be false")
+            edit.replace(check, op.NoOp())
 
 
 def _repeats_an_earlier_one(check: Node) -> bool:

@@ -9,10 +9,6 @@ from tfgraft_api import FAST_MATH, Accuracy, Graph, Node, Value, analysis, ops
 LARGEST_INLINE_BYTES = 1 << 10
 """A larger constant reaches a region as an argument, or XLA would copy it for each shape."""
 _DTYPES = ("float32", "float64", "int32", "int64", "bool")
-_REARRANGING = ops.RESHAPES | {
-    *("Transpose", "Tile", "BroadcastTo", "Slice", "StridedSlice", "Split", "SplitV", "Unpack"),
-    *("Pack", "ConcatV2", "Pad", "Fill"),
-}
 _EXACT = frozenset(
     {
         *("Identity", "StopGradient", "Shape", "ZerosLike", "OnesLike", "SelectV2", "Neg", "Abs"),
@@ -54,7 +50,7 @@ def _is_supported(node: Node, fixed: set[Node], rounded: set[Node]) -> bool:
     # XLA compiles again for each new value of an axis, a shape or a bound.
     if not all(value.node in fixed for value in node.inputs if not _is_float(value)):
         return False
-    if node.op in _REARRANGING:
+    if node.op in ops.REARRANGING:
         return True
     if not _is_float(node.output):
         return node.op in _ON_INTEGERS

@@ -10,6 +10,8 @@ from tfgraft_api.analysis.compilation import (
 from tfgraft_api.analysis.edges import feeds_an_edge, has_chosen_weights
 from tfgraft_api.analysis.effects import free_of_effects
 from tfgraft_api.analysis.flow import invariant_positions, passed_to, unchecked
+from tfgraft_api.analysis.intervals import Range
+from tfgraft_api.analysis.ranges import Ranges
 from tfgraft_api.analysis.rounding import rounding_sensitive
 from tfgraft_api.analysis.v1_loops import V1Loop, entry_of, v1_loops_in
 from tfgraft_api.graph.order import descendants
@@ -17,6 +19,8 @@ from tfgraft_api.graph.order import descendants
 __all__ = [
     "Branch",
     "Branches",
+    "Range",
+    "Ranges",
     "V1Loop",
     "compiled_functions",
     "compiled_with_random_ops",

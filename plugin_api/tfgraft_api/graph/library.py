@@ -138,7 +138,8 @@ class Library:
         return list(reachable(names, self._referred_to_by))
 
     def _referred_to_by(self, name: str) -> list[str]:
-        calls = self.calls_in(function.body) if (function := self.get(name)) else ()
+        function = self.get(name)
+        calls = self.calls_in(function.body) if function else ()
         return [callee for node in calls for callee in node.functions]
 
     def ops_run_by(self, names: Iterable[str]) -> set[str]:

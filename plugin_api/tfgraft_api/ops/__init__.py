@@ -1,4 +1,4 @@
-"""What is known about each op type."""
+"""What is known about each op type. Every set that the modules here define is public."""
 
 from functools import cache
 
@@ -6,113 +6,13 @@ import tensorflow as tf
 from tensorflow.core.framework.op_def_pb2 import OpDef
 from tensorflow.python.framework import op_def_registry
 
-from tfgraft_api.ops.declared import Declaration, declaration, declare
-from tfgraft_api.ops.portable import (
-    BEYOND_OPENCV,
-    IN_OPENCV_PATTERNS,
-    PORTABLE,
-    TENSOR_LISTS,
-    converters_without,
-    ignored_by_opencv,
-)
-from tfgraft_api.ops.pure import BROADCASTING, COMMUTATIVE, ELEMENTWISE, PURE
-from tfgraft_api.ops.traits import (
-    BACK_EDGES,
-    CALLS,
-    CHECKS,
-    CONDITIONALS,
-    CONVOLUTIONS,
-    DEBUG_IDENTITIES,
-    DISCONTINUOUS,
-    ENTERS,
-    EXITS,
-    FORWARDERS,
-    FROM_SHAPES,
-    FUNCTION_ENDS,
-    FUSED_BATCH_NORMS,
-    IDENTITIES,
-    INPUTS,
-    LOOPS,
-    MATRIX_PRODUCTS,
-    MERGES,
-    NUMERIC_CHECKS,
-    PLACEHOLDERS,
-    PLAIN_CALLS,
-    POOLS,
-    PRODUCTS,
-    RANDOM,
-    RECURRENT_CELLS,
-    REDUCTIONS,
-    RESHAPES,
-    SHAPE_QUERIES,
-    SWITCHES,
-    TRANSPOSED_CONVOLUTIONS,
-    V1_CONTROL_FLOW,
-    VARIABLE_QUERIES,
-    VARIABLE_READS,
-    VARIABLES,
-    VIEWS,
-    WAIT_FOR_ANY,
-    WITHOUT_EFFECTS,
-)
-
-__all__ = [
-    "BACK_EDGES",
-    "BEYOND_OPENCV",
-    "BROADCASTING",
-    "CALLS",
-    "CHECKS",
-    "COMMUTATIVE",
-    "CONDITIONALS",
-    "CONVOLUTIONS",
-    "DEBUG_IDENTITIES",
-    "DISCONTINUOUS",
-    "ELEMENTWISE",
-    "ENTERS",
-    "EXITS",
-    "FORWARDERS",
-    "FROM_SHAPES",
-    "FUNCTION_ENDS",
-    "FUSED_BATCH_NORMS",
-    "IDENTITIES",
-    "INPUTS",
-    "IN_OPENCV_PATTERNS",
-    "LOOPS",
-    "MATRIX_PRODUCTS",
-    "MERGES",
-    "NUMERIC_CHECKS",
-    "PLACEHOLDERS",
-    "PLAIN_CALLS",
-    "POOLS",
-    "PORTABLE",
-    "PRODUCTS",
-    "PURE",
-    "RANDOM",
-    "RECURRENT_CELLS",
-    "REDUCTIONS",
-    "RESHAPES",
-    "SHAPE_QUERIES",
-    "SWITCHES",
-    "TENSOR_LISTS",
-    "TRANSPOSED_CONVOLUTIONS",
-    "V1_CONTROL_FLOW",
-    "VARIABLES",
-    "VARIABLE_QUERIES",
-    "VARIABLE_READS",
-    "VIEWS",
-    "WAIT_FOR_ANY",
-    "WITHOUT_EFFECTS",
-    "Declaration",
-    "converters_without",
-    "declaration",
-    "declare",
-    "definition",
-    "has_side_effects",
-    "ignored_by_opencv",
-    "is_registered",
-    "is_stateful",
-    "public_names",
-]
+from tfgraft_api.ops.declared import Declaration as Declaration
+from tfgraft_api.ops.declared import declaration as declaration
+from tfgraft_api.ops.declared import declare as declare
+from tfgraft_api.ops.portable import *  # noqa: F403
+from tfgraft_api.ops.pure import *  # noqa: F403
+from tfgraft_api.ops.traits import *  # noqa: F403
+from tfgraft_api.ops.traits import WITHOUT_EFFECTS as WITHOUT_EFFECTS
 
 
 def definition(op: str) -> OpDef | None:

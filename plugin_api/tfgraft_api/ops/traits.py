@@ -33,6 +33,10 @@ RANDOM = frozenset(
         "ParameterizedTruncatedNormal",
     }
 )
+UNIFORM = names("RandomUniform StatelessRandomUniform StatelessRandomUniformV2")
+"""They draw from [0, 1), in the shape that their first input holds."""
+IN_PLACE = names("InplaceAdd InplaceSub InplaceUpdate")
+"""They write into their first input's memory."""
 
 # Ops that hand on what they get.
 FORWARDERS = names("Identity Switch Enter RefIdentity RefSwitch RefEnter")
@@ -47,11 +51,18 @@ CHECKS = NUMERIC_CHECKS | {"Assert"}
 DEBUG_IDENTITIES = names("DebugIdentity DebugIdentityV2 DebugIdentityV3")
 VIEWS = (IDENTITIES - {"Snapshot"}) | RESHAPES | NUMERIC_CHECKS | DEBUG_IDENTITIES | {"Print"}
 """The output shares the first input's memory."""
+REARRANGING = RESHAPES | names("""
+    BroadcastTo ConcatV2 Fill Pack Pad Slice Split SplitV StridedSlice Tile Transpose Unpack
+""")
+"""They copy elements, or pad with zeros, to places that shapes and small vectors decide."""
+GATHERS = names("Gather GatherV2")
 SHAPE_QUERIES = names("Shape ShapeN Size Rank")
 FROM_SHAPES = SHAPE_QUERIES | {"ZerosLike", "OnesLike"}
 """The outputs follow from the inputs' shapes alone."""
 
 # Layers.
+ADDS = names("Add AddV2")
+HASH_BUCKETS = names("StringToHashBucket StringToHashBucketFast StringToHashBucketStrong")
 MATRIX_PRODUCTS = names("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
 CONVOLUTIONS = names("Conv2D Conv3D DepthwiseConv2dNative")
 """They take an image and then a filter."""

@@ -10,7 +10,6 @@ from tfgraft_api.graph.order import reachable
 from tfgraft_api.rules.expression import Expr
 
 SHARES_ITS_BUFFER = ops.V1_CONTROL_FLOW | ops.VIEWS
-_IN_PLACE = ("InplaceAdd", "InplaceSub", "InplaceUpdate")
 
 
 def may_alias_a_variable(result: Any) -> bool:
@@ -29,8 +28,8 @@ def _same_buffer(value: Value) -> Sequence[Value]:
 def overwritten_nodes(graph: Graph) -> set[Node]:
     """Those whose output an op such as `InplaceAdd` may write into, here or in a function."""
     library = graph.library
-    found = [node.inputs[0] for node in graph.find(*_IN_PLACE)]
+    found = [node.inputs[0] for node in graph.find(*ops.IN_PLACE)]
     calls = library.calls_in(graph)
-    if library.ops_run_by(name for call in calls for name in call.functions) & {*_IN_PLACE}:
+    if library.ops_run_by(name for call in calls for name in call.functions) & ops.IN_PLACE:
         found += [value for call in calls for value in call.inputs]
     return {value.node for value in reachable(found, _same_buffer)}

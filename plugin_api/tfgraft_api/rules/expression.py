@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tfgraft_api import ops
 from tfgraft_api.graph.node import Value
 from tfgraft_api.graph.order import bottom_up
-from tfgraft_api.rules.known_ops import KnownOps
+
+if TYPE_CHECKING:
+    from tfgraft_api.rules.known_ops import KnownOps  # A stub, for editors.
+else:
+    KnownOps = object
 
 Replacement: TypeAlias = Any
 """An `Expr`, a `Value`, a `Tensor`, an array or a number; or a tuple of those, one per output."""

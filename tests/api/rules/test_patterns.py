@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tfgraft.testing import assert_declines, assert_rewrites
-from tfgraft_api import EXACT, ROUNDING, StatusError, approx, const, many, op, ops, rule
-from tfgraft_api.rules.known_ops import KnownOps
+from tfgraft_api import EXACT, ROUNDING, StatusError, approx, const, many, op, rule
+from tools import write_op_stub
 
 X = "x = Placeholder(float32[2])\n"
 
@@ -51,7 +51,7 @@ def test_roots_must_be_connected():
 
 
 def test_editors_are_offered_the_ops():
-    assert set(KnownOps.__annotations__) == ops.PURE | ops.CALLS | {"NoOp"}
+    assert write_op_stub.STUB.read_text() == write_op_stub.stub(), "run tools/write_op_stub.py"
     assert {"MatMul", "ReadVariableOp"} <= set(dir(op))
 
 

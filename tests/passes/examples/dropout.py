@@ -1,7 +1,6 @@
 from tests.passes.example import declines, rewrites
 from tfgraft_passes.dropout import (
     RULES,
-    drop_at_rate_zero,
     drop_full_mask,
     keep_with_certainty,
     select_by_full_mask,
@@ -21,12 +20,19 @@ EXAMPLES = [
         )
         for noise in (UNIFORM, RESCALED)
     ),
-    declines(keep_with_certainty, X + f"y = Floor(AddV2({NORMAL}, 1.0))", "not drawn uniformly"),
-    declines(keep_with_certainty, X + f"y = Floor(AddV2(Mul({UNIFORM}, 2.0), 1.0))", "not drawn"),
-    rewrites(
-        drop_at_rate_zero, X + f"y = GreaterEqual({RESCALED}, 0.0)", X + "y = Fill(Shape(x), True)"
+    declines(keep_with_certainty, X + f"y = Floor(AddV2({NORMAL}, 1.0))", "drawn uniformly"),
+    declines(
+        keep_with_certainty, X + f"y = Floor(AddV2(Mul({UNIFORM}, 2.0), 1.0))", "not sure to be 1"
     ),
-    declines(drop_at_rate_zero, X + f"y = GreaterEqual(Add({UNIFORM}, -0.5), 0.0)", "not drawn"),
+    rewrites(
+        keep_with_certainty,
+        X + f"y = GreaterEqual({RESCALED}, 0.0)",
+        X + "y = Fill(Shape(x), True)",
+    ),
+    declines(
+        keep_with_certainty, X + f"y = GreaterEqual(Add({UNIFORM}, -0.5), 0.0)", "not sure to be 1"
+    ),
+    declines(keep_with_certainty, X + f"y = Floor(AddV2({UNIFORM}, 0.9))", "not sure to be 1"),
     rewrites(drop_full_mask, X + "y = Mul(Fill(Shape(x), 1.0), x)", UNCHANGED),
     rewrites(drop_full_mask, X + "y = Mul(x, Cast(Fill(Shape(x), True), DstT=float32))", UNCHANGED),
     declines(drop_full_mask, X + "y = Mul(x, Fill(Shape(x), 2.0))", "every element"),

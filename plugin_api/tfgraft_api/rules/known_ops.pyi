@@ -1,19 +1,11 @@
-"""The names that an editor offers after `op.`. Any other op works as well.
+# Written by tools/write_op_stub.py. Any other op works after `op.` as well.
 
-A test keeps them equal to the ops that are known to be pure, and the calls.
-"""
+from typing import Any, Protocol
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, Protocol
-
-if TYPE_CHECKING:
-    from tfgraft_api.rules.expression import Expr
-
+from tfgraft_api.rules.expression import Expr
 
 class Op(Protocol):
     def __call__(self, *inputs: Any, **attrs: Any) -> Expr: ...
-
 
 class KnownOps:
     Abs: Op

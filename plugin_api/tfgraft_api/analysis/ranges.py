@@ -1,0 +1,124 @@
+"""Proven ranges: can this value be negative, infinite, or above 5,000?"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+from tfgraft_api import ops
+from tfgraft_api.analysis.intervals import ANYTHING, Range, any_of_type, is_ordered
+from tfgraft_api.analysis.transfer import (
+    COUNTING,
+    TRANSFERS,
+    Transfer,
+    either,
+    error_of,
+    summed_axes,
+)
+from tfgraft_api.graph.calls import callees
+from tfgraft_api.graph.node import Value
+from tfgraft_api.graph.order import bottom_up, reachable
+from tfgraft_api.graph.shape import Shape
+
+
+class Ranges:
+    """It remembers what it finds, which stays true as long as edits keep each value."""
+
+    def __init__(self, assuming: Mapping[Value, Range] = MappingProxyType({})) -> None:
+        """`assuming` is the caller's promise, such as what a run-time test has established."""
+        self._known = {
+            v: (r & any_of_type(v.dtype)).stored_as(v.dtype) for v, r in assuming.items()
+        }
+        self._counted: dict[Value, Value] = {}
+        """For each range that rests on a shape, the value that has that shape."""
+        self._operands: dict[Value, Sequence[Value]] = {}
+
+    def of(self, value: Value) -> Range:
+        """If the proof needs a size, then a rewrite that follows is guarded, as for `shape`."""
+        found = bottom_up(value, lambda each: _rule_for(each)[0], self._compute, self._known)
+        anything, graphs = any_of_type(value.dtype), value.node.graph.library.graphs
+        if found == anything or any(each.count(op) for each in graphs for op in ops.IN_PLACE):
+            return anything
+        for each in (
+            reachable([value], lambda v: self._operands.get(v, ())) if self._counted else ()
+        ):
+            _ = each in self._counted and self._counted[each].shape  # The read sets the guard.
+        return found
+
+    def _compute(self, value: Value) -> Range:
+        if (tensor := value.constant) is not None:
+            return Range.of(tensor)
+        operands, transfer = _rule_for(value)
+        if transfer is None:
+            return any_of_type(value.dtype)
+        self._operands[value] = operands
+        ranges = [self._known.get(each) or any_of_type(each.dtype) for each in operands]
+        counts = [self._count(value)] if value.op in COUNTING else []
+        found = transfer(value, *ranges, *counts)
+        if limit := self._normalized_limit(value):
+            found &= Range(-limit, limit, True)
+        return found.stored_as(value.dtype)
+
+    def _count(self, value: Value) -> int | None:
+        """How many elements go into each result of a reduction, a pooling or a product."""
+        if value.op in ops.POOLS:
+            return None if value.attrs["padding"] == "EXPLICIT" else math.prod(value.attrs["ksize"])
+        source, given = value.inputs
+        if value.op in ops.PRODUCTS:
+            side, axes = summed_axes(value)
+            source = value.inputs[side]
+        elif given.constant:
+            axes = tuple(given.array.flat)
+        else:
+            return None
+        shape = source.likely_shape
+        if shape is None or not all(-len(shape) <= axis < len(shape) for axis in axes):
+            return None
+        count = Shape(shape[axis] for axis in {axis % len(shape) for axis in axes}).size
+        if count is not None:
+            self._counted[value] = source
+        return count
+
+    def _normalized_limit(self, value: Value) -> float | None:
+        """`x / sqrt(mean(x * x) + epsilon)` is at most the root of the count, whatever `x` is."""
+        root = {"Mul": "Rsqrt", "RealDiv": "Sqrt"}.get(value.op)
+        if root is None or value.dtype.name not in ("float32", "float64"):
+            return None
+        x, spread = value.inputs[:: -1 if value.inputs[0].op == "Rsqrt" == root else 1]
+        if spread.op != root or (padded := spread.inputs[0]).op not in ("Add", "AddV2", "Maximum"):
+            return None
+        if padded.op == "Maximum" and self._known.get(padded, ANYTHING).may_be_nan:
+            return None  # It may give epsilon for NaN.
+        for total, epsilon in (padded.inputs, padded.inputs[::-1]):
+            is_spread = total.op in ("Mean", "Sum") and total.attrs["keep_dims"]
+            is_padded = self._known.get(epsilon, ANYTHING).low > 0
+            if is_spread and is_padded and _is_square_of(total.inputs[0], x):
+                count = self._count(total) if total.op == "Mean" else 1
+                return count and math.sqrt(count) * (1 + error_of(value))
+        return None
+
+
+def _rule_for(value: Value) -> tuple[Sequence[Value], Transfer | None]:
+    """The values that its range follows from, and how."""
+    if not is_ordered(value.dtype) or value.is_ref:
+        return (), None
+    if value.op == "IdentityN":
+        return value.inputs[value.port :][:1], either
+    if value.op in ops.CALLS - ops.LOOPS and (functions := callees(value.node)):
+        return [function.results[value.port].inputs[0] for function in functions], either
+    row = TRANSFERS.get(value.op) or TRANSFERS.get(f"{value.op}:{value.port}")
+    return (value.inputs[row[0]], row[1]) if row else ((), None)
+
+
+def _is_square_of(square: Value, x: Value) -> bool:
+    """Each may have a node of its own that subtracts the same mean."""
+
+    def terms(value: Value, of: str) -> list[Value]:
+        parts = value.inputs if value.op == of else [value]
+        return [part.behind("Identity", "StopGradient") for part in parts]
+
+    if square.op == "SquaredDifference":
+        return terms(square, square.op) == terms(x, "Sub")
+    is_square = square.op in ("Square", "Mul") and square.inputs[0] is square.inputs[-1]
+    return is_square and terms(square.inputs[0], "Sub") == terms(x, "Sub")
