@@ -1,6 +1,8 @@
 # Each target sets up what it needs in $(VENV). To try another TensorFlow:
 #   make test VENV=.venv-2.20 TENSORFLOW='tensorflow==2.20.*'
-PYTHON ?= $(shell command -v python3.11 || echo python3)
+# The first Python that is new enough. A version manager may offer names that do not run.
+PYTHON ?= $(shell for each in python3.11 python3.12 python3.13 python3; do \
+	$$each -c 'import tomllib' 2>/dev/null && break; done; echo $$each)
 VENV ?= .venv
 TENSORFLOW ?= tensorflow
 BIN := $(VENV)/bin
