@@ -13,10 +13,18 @@ import tensorflow as tf
 from tfgraft.model.folder import model_files
 from tfgraft.model.foreign import KERAS_FOLDER_FILES, is_architecture, weights_beside
 from tfgraft.model.keras_files import gist, load_keras_file
-from tfgraft.model.keras_models import Arrays, export_predict, keras_of, predictions, save_keras_2
+from tfgraft.model.keras_models import (
+    Arrays,
+    captured_by,
+    export_predict,
+    keras_of,
+    predictions,
+    save_keras_2,
+)
 from tfgraft.model.model import Export, KerasSignature
 from tfgraft.runtime.memory import limit_memory
 from tfgraft.runtime.scratch import Scratch
+from tfgraft.runtime.shortages import MachineError, WorkerKilledError, check_temporary
 from tfgraft.runtime.worker import Worker, WorkerLost
 from tfgraft_api import Code, StatusError
 
@@ -52,22 +60,31 @@ def _with_keras_file(path: Path, function: Callable[..., T], *args: Any) -> T:
             result: T = worker.call(_load_and_call, *arguments, timeout=_SECONDS + size / 2**20)
             return result
     except WorkerLost as lost:
+        if lost.is_external:
+            raise WorkerKilledError("runs Keras", lost) from None
         raise StatusError(Code.ABORTED, f"{path} cannot be run: Keras {lost.cause}.") from None
+    except MachineError:
+        raise
     except StatusError as error:
         raise StatusError(error.code, f"{path} {error.message}") from None
 
 
 def _load_and_call(file: Path, memory: int, function: Callable[..., T], args: Sequence[Any]) -> T:
     """In the child. An error is the rest of a sentence that starts with the file's name."""
+    _confine(memory)
+    return function(load_keras_file(file), *args)
+
+
+def _confine(memory: int) -> None:
     tf.config.set_visible_devices([], "GPU")
     limit_memory(memory)
-    return function(load_keras_file(file), *args)
 
 
 def _export_loaded(model: Any, folder: Path) -> KerasSignature:
     try:
         return export_predict(model, folder)
     except Exception as error:
+        check_temporary(error)
         raise StatusError(
             Code.FAILED_PRECONDITION,
             f"cannot be exported by Keras: {gist(error)}\nLoad it in Python, call it once on "
@@ -101,6 +118,7 @@ def export_object(model: Any) -> Export:
     except StatusError:
         raise
     except Exception as error:  # Tracing runs the caller's code, which may raise anything.
+        check_temporary(error)
         message = f"{'Keras' if keras else 'TensorFlow'} cannot export this {kind}: {gist(error)}"
         raise StatusError(Code.INVALID_ARGUMENT, message) from error
     return export
@@ -116,9 +134,7 @@ def _save_function(function: Any, folder: str) -> None:
         state = f"{len(traces)} traces" if traces else "no input_signature, and was never called"
         raise StatusError(Code.INVALID_ARGUMENT, f"This tf.function has {state}. {_TRACE_IT}")
     [trace] = traces
-    # The handle of a table knows the table only through this weak reference.
-    owners = (getattr(handle, "_parent_trackable", None) for handle in trace.captured_inputs)
     root = tf.Module()
     root.serve = function
-    root._captured = [*trace.variables, *(owner() for owner in owners if owner)]
+    root._captured = captured_by(trace)
     tf.saved_model.save(root, folder, signatures=trace)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import cache
+from importlib import import_module
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -60,6 +61,7 @@ _TENSOR_MEMBERS = _any_of(
     uniform_row_length nrows bounding_shape merge_dims to_(tensor|sparse) with_\w+ from_\w+
     """
 )
+_KERAS_3_OPS = ("numpy", "nn", "core", "math", "image", "linalg")
 _PLUMBING = ("get", "serialize", "deserialize")
 _RENAMED_IN_KERAS_3 = {"OrthogonalInitializer": "Orthogonal"}
 
@@ -79,8 +81,27 @@ def prepare_config(config: Config, keras: ModuleType) -> None:
             if is_keras_2:
                 _check_keras_2(entry, name, keras)
             else:
-                _update_keras_3(entry, name)
+                _update_keras_3(entry, name, keras)
                 _check_keras_3(entry)
+
+
+def update_early_config(config: Config, release: tuple[int, ...]) -> None:
+    """Make today's Keras 3 predict what a release before 3.16 did."""
+    for entry in _dictionaries(config):
+        name, options = entry.get("class_name"), entry.get("config")
+        if not isinstance(options, dict):
+            continue
+        # Each augmentation layer was given `training=True`, and `predict` overrode that.
+        for call in entry.get("inbound_nodes", ()):
+            call.get("kwargs", {}).pop("training", None)
+        if name == "RandomRotation":
+            options.pop("value_range", None)
+        elif name == "RandomShear":  # Its ranges were written in a form that cannot be read.
+            options.update(x_factor=0.0, y_factor=0.0)
+        elif name == "RandomCrop" and (0,) < release < (3, 6):
+            entry.update(class_name="Resizing", registered_name=None)
+            options["crop_to_aspect_ratio"] = True
+            options.pop("seed", None)
 
 
 def _dictionaries(config: object) -> Iterator[Config]:
@@ -95,10 +116,25 @@ def _dictionaries(config: object) -> Iterator[Config]:
             pending += each
 
 
-def _update_keras_3(entry: Config, name: str) -> None:
+def _update_keras_3(entry: Config, name: str, keras: ModuleType) -> None:
     entry["class_name"] = _RENAMED_IN_KERAS_3.get(name, name)
     if isinstance(module := entry.get("module"), str):
         entry["module"] = re.sub(r"^keras_core\b", "keras", module)
+    elif "module" not in entry and (module := _module_of(entry, keras)):
+        entry["module"] = module
+
+
+def _module_of(entry: Config, keras: ModuleType) -> str | None:
+    """HDF5 leaves it out. Keras then knows no ops, and drops an `axis` that is a list."""
+    options = entry.get("config")
+    # An InputLayer goes without: only then does a Sequential build itself before its weights come.
+    if isinstance(options, dict) and "trainable" in options:
+        is_stock = isinstance(vars(keras.layers).get(entry["class_name"]), type)
+        return "keras.layers" if is_stock else None
+    if "inbound_nodes" not in entry:
+        return None
+    modules = (import_module(f"keras.src.ops.{name}") for name in _KERAS_3_OPS)
+    return next((each.__name__ for each in modules if entry["class_name"] in vars(each)), None)
 
 
 def _check_keras_3(entry: Config) -> None:

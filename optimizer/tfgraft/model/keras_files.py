@@ -11,18 +11,19 @@ import re
 import shutil
 import zipfile
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import h5py
+import tensorflow as tf
 
 from tfgraft.model.folder import copy_files
-from tfgraft.model.foreign import KERAS_FOLDER_FILES, is_hdf5, weights_beside
-from tfgraft.model.keras_configs import Config, NotStock, prepare_config
+from tfgraft.model.foreign import KERAS_FOLDER_FILES, is_architecture, is_hdf5, weights_beside
+from tfgraft.model.keras_configs import Config, NotStock, prepare_config, update_early_config
 from tfgraft.runtime.scratch import Scratch
+from tfgraft.runtime.shortages import check_temporary
 from tfgraft_api import Code, StatusError
 
 _CONFIG, _METADATA, _WEIGHTS, _ASSETS = KERAS_FOLDER_FILES
@@ -38,16 +39,24 @@ _IN_PYTHON = (
 
 def load_keras_file(path: Path) -> Any:
     """`path` is a zip file, the same unpacked, HDF5, or an architecture beside its weights."""
+    with _explaining("keras"), closing(Scratch()) as scratch:
+        if path.is_dir():
+            return _load_archive(path, scratch.path)
+        if is_hdf5(path):
+            return _load_hdf5(path, scratch.path)
+        load = _load_architecture if is_architecture(path) else _load_archive
+        return load(path, scratch.path)
+
+
+@contextmanager
+def _explaining(package: str) -> Iterator[None]:
     try:
-        with closing(Scratch()) as scratch:
-            if path.is_dir() or (zipfile.is_zipfile(path) and not is_hdf5(path)):
-                return _load_archive(path, scratch.path)
-            load = _load_hdf5 if is_hdf5(path) else _load_architecture
-            return load(path, scratch.path)
+        yield
     except StatusError:
         raise
     except Exception as error:  # Keras raises nearly every kind on a bad file.
-        raise _why_not_loaded(error) from None
+        check_temporary(error)
+        raise _why_not_loaded(error, package) from None
 
 
 def _load_archive(path: Path, scratch: Path) -> Any:
@@ -57,18 +66,18 @@ def _load_archive(path: Path, scratch: Path) -> Any:
     else:
         _unpack(path, folder)
     config = json.loads((folder / _CONFIG).read_bytes())
-    keras = _prepare(config, json.loads((folder / _METADATA).read_bytes()).get("keras_version"))
+    writer = _Writer(config, json.loads((folder / _METADATA).read_bytes()).get("keras_version"))
     (folder / _CONFIG).write_text(json.dumps(config))
     with h5py.File(folder / _WEIGHTS, "r+") as weights:
         _check_links(weights)
-        if keras.__name__ == "tf_keras":
+        if writer.is_keras_2:
             _update_paths(weights)
-    if keras.__name__ == "keras":
-        return keras.saving.load_model(folder, compile=False, safe_mode=True)
-    with zipfile.ZipFile(scratch / "model.keras", "w") as archive:
+    if not writer.is_keras_2:
+        return writer.load(folder)
+    with zipfile.ZipFile(copy := scratch / "model.keras", "w") as archive:
         for file in filter(Path.is_file, folder.rglob("*")):
             archive.write(file, file.relative_to(folder))
-    return keras.saving.load_model(archive.filename, compile=False, safe_mode=True)
+    return writer.load(copy)
 
 
 def _unpack(path: Path, folder: Path) -> None:
@@ -104,36 +113,60 @@ def _load_hdf5(path: Path, scratch: Path) -> Any:
                 "load these weights into it, and pass the model to tfgraft.optimize.",
             )
         config = json.loads(file.attrs["model_config"])
-        keras = _prepare(config, _text(file.attrs.get("keras_version")))
-        _check_backend(config, file)
+        writer = _Writer(config, file.attrs.get("keras_version"))
+        _check_hdf5_suffices(config, file, writer)
         file.attrs["model_config"] = json.dumps(config)
-    return keras.saving.load_model(str(copy), compile=False, safe_mode=True)
+    return writer.load(copy)
 
 
 def _load_architecture(path: Path, scratch: Path) -> Any:
     config, weights = json.loads(path.read_bytes()), weights_beside(path)
-    keras = _prepare(config, config.get("keras_version"))
+    writer = _Writer(config, config.get("keras_version"))
     with h5py.File(weights, "r") as file:
         _check_links(file)
-        _check_backend(config, file)
+        _check_hdf5_suffices(config, file, writer)
         is_by_layer = "model_weights" in file or any("layer_names" in key for key in file.attrs)
     link = scratch / ("model.h5" if is_by_layer else _WEIGHTS)  # Keras goes by the name.
     link.symlink_to(weights.absolute())
-    model = keras.models.model_from_json(json.dumps(config))
+    model = writer.keras.models.model_from_json(json.dumps(config))
     model.load_weights(str(link))
-    return model
+    return writer.finish(model)
 
 
-def _prepare(config: Config, version: str | None) -> ModuleType:
-    """Check the configuration, and give the Keras that wrote it, ready to load it."""
-    is_old = version.startswith(("1.", "2.")) if version else "batch_input_shape" in str(config)
-    keras = import_module("tf_keras" if is_old else "keras")
-    keras.utils.set_random_seed(0)  # Layers draw seeds, which the export then holds.
-    try:
-        prepare_config(config, keras)
-    except NotStock as error:
-        raise _needs_custom_code(f"It names {error}.", keras.__name__) from None
-    return keras
+class _Writer:
+    """The Keras that wrote a file, as nearly as the installed ones can be it."""
+
+    def __init__(self, config: Config, version: object) -> None:
+        """This checks the configuration, and edits it."""
+        release = tuple(map(int, re.findall(r"\d+", _text(version))[:2]))
+        self.is_keras_2 = (1,) <= release < (3,) if release else "batch_input_shape" in str(config)
+        self._is_early = not self.is_keras_2 and release < (3, 16)
+        self.keras = import_module("tf_keras" if self.is_keras_2 else "keras")
+        tf.compat.v2.keras = self.keras  # SpectralNormalization reaches its package by this name.
+        self.keras.utils.set_random_seed(0)  # Layers draw seeds, which the export then holds.
+        try:
+            prepare_config(config, self.keras)
+        except NotStock as error:
+            raise _needs_custom_code(f"It names {error}.", self.keras.__name__) from None
+        if self._is_early:
+            update_early_config(config, release)
+
+    def load(self, path: Path) -> Any:
+        known, layers = {}, self.keras.layers
+        if self.is_keras_2:  # It writes these stock layers, but does not look for them.
+            more = (layers.SpectralNormalization, *vars(layers.experimental).values())
+            known = {each.__name__: each for each in more if isinstance(each, type)}
+        with _explaining(self.keras.__name__):
+            model = self.keras.saving.load_model(str(path), known, compile=False, safe_mode=True)
+        return self.finish(model)
+
+    def finish(self, model: Any) -> Any:
+        """Before Keras 3.16, these layers handed their mask on to the next one."""
+        layers = self.keras.layers
+        for layer in model._flatten_layers() if self._is_early else ():
+            if isinstance(layer, layers.RNN | layers.Bidirectional | layers.TimeDistributed):
+                layer.supports_masking = True
+        return model
 
 
 def _check_links(file: h5py.File) -> None:
@@ -157,8 +190,15 @@ def _check_links(file: h5py.File) -> None:
                 pending.append(child)
 
 
-def _check_backend(config: Config, file: h5py.File) -> None:
-    convolves = re.search(r'"class_name": "\w*Conv', json.dumps(config))
+def _check_hdf5_suffices(config: Config, file: h5py.File, writer: _Writer) -> None:
+    text = json.dumps(config)
+    if not writer.is_keras_2 and '"vocabulary": null' in text:
+        raise StatusError(
+            Code.DATA_LOSS,
+            "lacks the vocabulary that a layer learned, which Keras 3 does not write to HDF5. "
+            "Save the model as a .keras file.",
+        )
+    convolves = re.search(r'"class_name": "\w*Conv', text)
     if convolves and _text(file.attrs.get("backend")) == "theano":
         raise StatusError(
             Code.FAILED_PRECONDITION,
@@ -176,12 +216,12 @@ def _needs_custom_code(evidence: str, package: str) -> StatusError:
     return StatusError(Code.FAILED_PRECONDITION, f"{message}\n{_IN_PYTHON.format(package)}")
 
 
-def _why_not_loaded(error: Exception) -> StatusError:
+def _why_not_loaded(error: Exception, package: str) -> StatusError:
     causes = list(_causes(error))
     for cause in reversed(causes):
         if any(sign in _without_config(cause) for sign in _SIGNS_OF_CUSTOM_CODE):
             sentence = gist(cause).partition(". ")[0].rstrip(".")
-            return _needs_custom_code(f"Keras says: {sentence}.", "keras")
+            return _needs_custom_code(f"Keras says: {sentence}.", package)
     return StatusError(
         Code.DATA_LOSS,
         f"cannot be loaded by Keras: {gist(causes[-1])}\nIf it is damaged, copy it again. "

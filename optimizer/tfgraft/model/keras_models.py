@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from tfgraft.model.keras_files import gist
 from tfgraft.model.model import KerasSignature
-from tfgraft.model.signature_defs import SPARSE_PARTS
+from tfgraft.model.signature_defs import DEFAULT_SIGNATURE, SPARSE_PARTS
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -25,13 +26,13 @@ def keras_of(model: object) -> Any:
     return next((keras for keras in loaded if isinstance(model, keras.Model)), None)
 
 
-def export_predict(model: Any, folder: Path, input_name: str | None = None) -> KerasSignature:
+def export_predict(model: Any, folder: Path) -> KerasSignature:
     """Write what `model.export` would, but of the step that `predict` runs.
 
-    The stock export does not say `training=False`, without which augmentation layers stay on.
+    The stock export does not say `training=False`, so augmentation layers stay on in it.
     """
     keras = keras_of(model)
-    specs = _input_specs(model, keras, input_name)
+    specs = _input_specs(model, keras)
 
     def step(*args: Any) -> Any:
         if len(args) > 1:  # Such a model has no `predict`.
@@ -44,16 +45,22 @@ def export_predict(model: Any, folder: Path, input_name: str | None = None) -> K
     step.__name__ = "__call__"
     serve = tf.function(step, input_signature=specs, autograph=False)
     trace = serve.get_concrete_function()
-    archive = keras.export.ExportArchive()
-    archive.track(model)
-    if isinstance(specs[0], list) and len(specs) == len(specs[0]) == 1:
-        serve = _with_or_without_list(serve, specs[0][0])
-    archive.add_endpoint("serve", serve)
-    if keras.__name__ == "keras":
-        archive.write_out(str(folder), verbose=False)
-    else:
-        archive.write_out(str(folder))
+    root = tf.__internal__.tracking.AutoTrackable()
+    for name in ("variables", "trainable_variables", "non_trainable_variables"):
+        weights = (v.value if keras.__name__ == "keras" else v for v in getattr(model, name))
+        setattr(root, name, [each for each in weights if isinstance(each, tf.Variable)])
+    root._captured = captured_by(trace)
+    is_lone = isinstance(specs[0], list) and len(specs) == len(specs[0]) == 1
+    root.serve = _with_or_without_list(serve, specs[0][0]) if is_lone else serve
+    tf.saved_model.save(root, str(folder), dict.fromkeys(("serve", DEFAULT_SIGNATURE), serve))
     return _signature_of(trace)
+
+
+def captured_by(trace: Any) -> list[Any]:
+    """The variables and tables that must be saved with a concrete function."""
+    # The handle of a table knows the table only through this weak reference.
+    owners = (getattr(handle, "_parent_trackable", None) for handle in trace.captured_inputs)
+    return [*trace.variables, *(owner() for owner in owners if owner)]
 
 
 def _with_or_without_list(serve: Any, spec: tf.TensorSpec) -> Any:
@@ -83,7 +90,7 @@ def _unnamed_outputs(model: Any, trace: Any) -> list[str]:
     return list(create_pseudo_output_names(outputs))
 
 
-def _input_specs(model: Any, keras: Any, name: str | None) -> list[Any]:
+def _input_specs(model: Any, keras: Any) -> list[Any]:
     """One for each argument. A batch may have any size, unless the model's state has one."""
     if not model.built:
         raise ValueError("The model has not yet been built.")
@@ -107,7 +114,7 @@ def _input_specs(model: Any, keras: Any, name: str | None) -> list[Any]:
         if isinstance(each, list | tuple):
             return (tuple if isinstance(each, tuple) else list)(map(spec, each))
         batch, *sizes = each.shape
-        return tf.TensorSpec([batch if has_state else None, *sizes], each.dtype, name or each.name)
+        return tf.TensorSpec([batch if has_state else None, *sizes], each.dtype, each.name)
 
     return [spec(each) for each in arguments]
 
@@ -172,11 +179,18 @@ def _restoring(model: Any) -> Iterator[None]:
     states = [getattr(layer, "states", None) for layer in model._flatten_layers()]
     variables = tf.nest.flatten([model.non_trainable_variables, states])
     values = [(each, each.numpy()) for each in variables if hasattr(each, "assign")]
+    tf.get_logger().addFilter(_is_not_about_retracing)
     try:
         yield
     finally:
+        tf.get_logger().removeFilter(_is_not_about_retracing)
         for name in vars(model).keys() - attributes.keys():
             del vars(model)[name]
         vars(model).update(attributes)
         for variable, value in values:
             variable.assign(value)
+
+
+def _is_not_about_retracing(record: logging.LogRecord) -> bool:
+    """Our requests have many shapes, which is nothing that the caller could mend."""
+    return "retracing" not in record.getMessage()

@@ -10,6 +10,7 @@ from tfgraft.model.exporting import keras_predictions
 from tfgraft.model.model import Export, StoredModel
 from tfgraft.model.options import Options
 from tfgraft.model.signature_defs import DEFAULT_SIGNATURE
+from tfgraft.runtime.shortages import MachineError
 from tfgraft.verification.comparison import ROUNDING
 from tfgraft.verification.findings import Findings
 from tfgraft.verification.judging import Judge
@@ -28,6 +29,8 @@ def compare_with_predict(model: StoredModel, options: Options) -> Verification |
     try:
         given = replace(whole, samples=options.samples, set_shape=options.set_shape)
         return _compare(model, model.export, given)
+    except MachineError:
+        raise
     except StatusError:  # They may speak of a cut. If they are wrong, the next comparison says so.
         return _compare(model, model.export, whole)
 
@@ -53,7 +56,9 @@ def with_predict(found: Verification, predicted: Verification | None) -> Verific
         return replace(predicted, summary=problems[0], problems=problems)
     known = {each.name for each in found.unchecked}
     gaps = [each for each in predicted.unchecked if each.name not in known]
-    if predicted.status == Status.NOT_VERIFIED:
+    if predicted.status == found.status == Status.NOT_VERIFIED and not gaps:
+        found = replace(found, summary=f"{found.summary} Nor could Keras's predict be compared.")
+    elif predicted.status == Status.NOT_VERIFIED:
         remark = f"The export was not compared with Keras's predict: {predicted.summary}"
         summary = f"{remark} With the export as the original: {found.summary}"
         found = replace(found, status=Status.NOT_VERIFIED, summary=summary)
@@ -100,6 +105,8 @@ def _judge(reference: Reference, export: Export, findings: Findings) -> None:
 def _predict(export: Export, calls: Sequence[Call]) -> list[Arrays | str]:
     try:
         return keras_predictions(export, [call.feeds for call in calls]) if calls else []
+    except MachineError:
+        raise
     except StatusError as error:
         return [error.message] * len(calls)
 
