@@ -8,10 +8,11 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 import tensorflow as tf
 
-from tfgraft.model.model import Model
+from tfgraft.model.model import Format, Model
 from tfgraft.transforms.transform import Transform
 from tfgraft.transforms.widening import Compressed, spell_out
 from tfgraft_api import Array, Code, Graph, Lossy, Node, StatusError, Value, ops, passed_arguments
+from tfgraft_api.rules.expression import EMBEDDED
 
 _ACCURACY = {"float16": Lossy(0.01), "int8": Lossy(0.1)}
 """Relative RMS errors: about 20 times that of one weight, 2**-11 or 2**-8 of the largest."""
@@ -48,6 +49,9 @@ def _compress_all(model: Model, dtype: str) -> None:
         for key, node in _large(graph):
             copies[key].append(node)
     outcomes = [_compress(nodes, dtype) for nodes in copies.values()]
+    if model.format is Format.SAVED_MODEL and graphs[0].library.compatibility.is_portable:
+        for nodes in copies.values():
+            _keep_from_the_saver([node for node in nodes if isinstance(node.tensor, Compressed)])
     counts = [
         f"{outcomes.count(kind)} as {kind}" for kind in ("int8", "float16") if kind in outcomes
     ]
@@ -86,9 +90,16 @@ def _compress(copies: list[Node], kind: str) -> str | None:
         return None
     for node in copies:
         node.graph.redefine(node, "Const", (), {"value": tensor})
-        if node.graph.library.compatibility.is_portable:  # Converters read no saver that widens.
-            spell_out(node, to_be_folded=len(copies) == 1)
     return next(iter(tensor.parts))
+
+
+def _keep_from_the_saver(copies: list[Node]) -> None:
+    """Converters read the checkpoint themselves. Only a shared weight must go there."""
+    for node in copies:
+        if len(copies) == 1:
+            node.graph.annotate(node, {EMBEDDED: True})
+        else:
+            spell_out(node, to_be_folded=False)
 
 
 def _as_float16(array: Array) -> Array | None:

@@ -91,9 +91,6 @@ def spell_out(weight: Node, *, to_be_folded: bool) -> None:
         op, inputs, attrs = "Mul", [_add(weight, "widened", op, inputs, **attrs), *factors], {}
     graph.redefine(weight, op, inputs, attrs)
     graph.annotate(weight, without=(EMBEDDED,))
-    if to_be_folded and graph.library.compatibility.is_portable:  # Large constants move later.
-        for value in (*narrowed, *factors):
-            graph.annotate(value.node, {EMBEDDED: True})
 
 
 def _constant(weight: Node, label: str, value: object) -> Value:

@@ -10,6 +10,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 import tfgraft
 from tests.host.model.builders import (
+    all_nodes,
     call_v1,
     call_v2,
     module,
@@ -159,3 +160,17 @@ def test_a_loader_in_graph_mode_widens_with_its_tables(compressed):
         session.run(v1.global_variables_initializer())
         session.run(v1.tables_initializer())
         assert_close(session.run(y), call_v1(compressed, x=IDS)["y"])
+
+
+@pytest.mark.parametrize("signatures", [1, 2])
+def test_a_portable_result_has_a_plain_saver_and_one_copy_of_a_weight(tmp_path, signatures):
+    w = tf.Variable(weights(512, 512))
+    net = tf.function(lambda x: {"y": tf.tanh(x @ w)})
+    specs = [tf.TensorSpec([rows + 1, 512], name="x") for rows in range(signatures)]
+    traces = {f"rows_{spec.shape[0]}": net.get_concrete_function(spec) for spec in specs}
+    tf.saved_model.save(module(w=w), tmp_path / "in", traces)
+    report = write(tmp_path / "in", tmp_path / "out", weights="int8", portable=True)
+    assert report.after.bytes < 0.3 * report.before.bytes
+    assert not any(node.op == "Rint" for node in all_nodes(tmp_path / "out"))
+    x = weights(1, 512) / 4
+    assert_close(call_v2(tmp_path / "out", key="rows_1", x=x)["y"], net(x)["y"])
