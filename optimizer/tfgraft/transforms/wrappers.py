@@ -133,7 +133,8 @@ def keep_outputs(
     function.remove_from_signature(*(results[port] for port in gone))
     for key in set(fields).difference(keys):
         del fields[key]
-    kept, moved = [port for port, key in enumerate(owners) if key in keys], {}
+    kept = [port for port, key in enumerate(owners) if key in keys]
+    moved: dict[str, str] = {}
     for call in callers:
         before = call.name
         calls.remove_outputs(call, gone)
