@@ -66,7 +66,7 @@ class Referee:
             reason = f"it is meant for the device {attempt.targets[0].device}, and not for this CPU"
         elif verdict.references:
             reason = f"there is no kernel here for {', '.join(verdict.references)}"
-        elif verdict.status != Status.VERIFIED:
+        elif verdict.status != Status.VERIFIED and not verdict.advice:  # Else it may run.
             reason = "no call of it could be compared"
         else:
             return self._verifier(attempt.lossy).workloads(attempt.written, attempt.libraries)
@@ -197,7 +197,8 @@ def _loses_too_much(
     culprit: Pass, found: Verification, evidence: str, options: Options
 ) -> StatusError:
     is_rms = found.measure is Measure.RMS
-    errors = (each.rms_error if is_rms else each.relative_error for each in found.outputs)
+    wrong = (each for each in found.outputs if not each.matches)
+    errors = (each.rms_error if is_rms else each.relative_error for each in wrong)
     worst = max(filter(None, errors), default=None)
     measured = f", and the {found.measure} was {worst:.2g}" if worst else ""
     other_way = ", or measure on real inputs with --samples" if options.samples is None else ""

@@ -57,8 +57,11 @@ def calls_for_other_setting(
 
 
 def _one_for_each_output(calls: Sequence[Call]) -> list[Call]:
-    """The second call has more than one row, where the model takes that."""
+    """The second call has more than one row, where the model takes that. A sample comes first."""
     by_outputs: dict[tuple[str, ...], list[Call]] = {}
     for call in calls:
         by_outputs.setdefault(call.outputs, []).append(call)
-    return [alike[:2][-1] for alike in by_outputs.values()]
+    return [
+        [call for call in alike[:2] if call.is_extra == alike[0].is_extra][-1]
+        for alike in by_outputs.values()
+    ]

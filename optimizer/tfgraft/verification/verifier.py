@@ -118,7 +118,7 @@ def _check(
                 for judge in _judges(reference, candidate, loader, findings, prefix):
                     _compare(judge, candidate, sandbox)
                     judges.append(judge)
-            if findings.problems or not findings.compared:
+            if findings.problems:
                 return None
             unload(worker)  # One copy of the weights at a time.
             return mismatch_in_other_setting(reference, candidate, sandbox, judges)
