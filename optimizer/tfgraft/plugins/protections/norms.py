@@ -78,7 +78,7 @@ def _may_go_wrong(root: Value, x: Value, mean: Value, variance: Value, epsilon: 
     padded = fitting if len(axes) == 1 else (*[1] * (len(axes) + 1 - trailing), *fitting)
     if any(shape not in (fitting, padded) for shape in shapes):
         return True
-    sizes = x.likely_shape or ()
+    sizes = list(x.likely_shape or ())
     if len(sizes) <= trailing or sizes[-1 - trailing] != channels:
         return True
     # The instance norm divides by the batch size, so an empty batch kills the process.
