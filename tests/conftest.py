@@ -28,6 +28,14 @@ def real_models():
     return Path(os.environ["TFGRAFT_MODELS"])
 
 
+@pytest.fixture(scope="session")
+def pretrained():
+    """The folder into which `benchmarks/export_pretrained.py` has written MiniLM."""
+    if "TFGRAFT_PRETRAINED" not in os.environ:
+        pytest.skip("set TFGRAFT_PRETRAINED to the folder of exported models")
+    return Path(os.environ["TFGRAFT_PRETRAINED"])
+
+
 @pytest.fixture
 def temporary(tmp_path, monkeypatch):
     """An empty temporary folder, for this process and those that it starts."""

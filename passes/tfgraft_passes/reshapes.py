@@ -10,6 +10,7 @@ from tfgraft_api import (
     RuleSet,
     Shape,
     Value,
+    analysis,
     any_of,
     const,
     decline,
@@ -159,14 +160,10 @@ def _cannot_fail(regrouping: Value) -> bool:
         return axis.size == 1 and rank is not None and -rank - 1 <= axis.item() <= rank
     if (shape := source.shape) is None:
         return False
-    if regrouping.op == "Squeeze":
-        axes = regrouping.attrs["squeeze_dims"]
-        return all(-len(shape) <= axis < len(shape) and shape[axis] == 1 for axis in axes)
-    sizes = regrouping.inputs[1].array.reshape(-1).tolist()
-    known = math.prod(size for size in shape if isinstance(size, int))
-    if sizes.count(-1) == 1 and all(size == -1 or size > 0 for size in sizes):
-        return known % math.prod(sizes) == 0
-    return min(sizes, default=0) >= 0 and shape.size == math.prod(sizes)
+    if regrouping.op == "Reshape":
+        return analysis.cannot_fail(regrouping)
+    axes = regrouping.attrs["squeeze_dims"]
+    return all(-len(shape) <= axis < len(shape) and shape[axis] == 1 for axis in axes)
 
 
 RULES = RuleSet(

@@ -1,41 +1,37 @@
 """Replace arithmetic on shapes by its result, also where some sizes are unknown."""
 
-from collections import Counter
-from collections.abc import Iterator
-from fractions import Fraction
 from itertools import islice
 
 import numpy as np
 
 from tfgraft_api import (
     EXACT,
+    Array,
     Replacement,
     RuleSet,
     Shape,
-    Symbol,
     Value,
+    analysis,
     decline,
     many,
     op,
     ops,
     rule,
 )
-from tfgraft_passes.sizes import Sizes, factorize, known, sizes_in
 
-_FURTHEST_SOURCE = 6
 _SIZE_ARITHMETIC = ("Shape", "StridedSlice", "Slice", "Gather", "GatherV2", "Prod")
 
 
 @rule(op[_SIZE_ARITHMETIC](many("inputs")).named("result"), accuracy=EXACT)
 def fold_known_sizes(result: Value) -> Replacement:
-    numbers = known(sizes_in(result))
+    numbers = analysis.known_sizes(result)
     return decline("it is not made of known sizes") if numbers is None else numbers
 
 
 @rule(op["ShapeN", "Unpack"](many("inputs")).named("first"), accuracy=EXACT)
 def fold_known_outputs(first: Value) -> Replacement:
     node = first.node
-    numbers = tuple(known(sizes_in(value)) if value.uses else None for value in node.outputs)
+    numbers = tuple(analysis.known_sizes(value) if value.uses else None for value in node.outputs)
     if any(n is None and value.uses for n, value in zip(numbers, node.outputs, strict=True)):
         return decline("some outputs in use are not made of known sizes")
     return numbers if any(n is not None for n in numbers) else decline("no output is in use")
@@ -56,9 +52,7 @@ def fold_size(x: Value, size: Value) -> Replacement:
 def share_shape_with_input(x: Value, shape: Value) -> Replacement:
     """Only where that shape is taken anyway: a new consumer would break the runtime's fusions."""
     source: Value | None = x
-    for _ in range(_FURTHEST_SOURCE):
-        if source is None or (source := _input_of_same_shape(source)) is None:
-            break
+    while source := source and _input_of_same_shape(source):
         if any(user.op == "Shape" for user, _ in islice(source.uses, 16)):
             return op.Shape(source, out_type=shape.dtype)
     return decline("no earlier value of the same shape has its shape taken")
@@ -81,7 +75,7 @@ def _input_of_same_shape(value: Value) -> Value | None:
 def fold_broadcast_of_equal_shapes(left: Value, right: Value) -> Replacement:
     """Gradients sum over the axes that were broadcast. Between equal shapes there are none."""
     if left is not right:
-        one, other = sizes_in(left), sizes_in(right)
+        one, other = analysis.sizes_in(left), analysis.sizes_in(right)
         if one is None or other is None or None in one.flat or one.tolist() != other.tolist():
             return decline("the shapes might differ")
     return np.zeros(0), np.zeros(0)
@@ -92,7 +86,7 @@ def reshape_to_constant(x: Value, target: Value) -> Replacement:
     """A computed target with one unknown size becomes a constant with -1 in its place."""
     if target.constant is not None:
         return decline("the target is constant already")
-    if (sizes := sizes_in(target)) is None or sizes.ndim != 1:
+    if (sizes := analysis.sizes_in(target)) is None or sizes.ndim != 1:
         return decline("the target is not made of sizes")
     if (shape := x.shape) is not None and shape == list(sizes):
         return x
@@ -102,7 +96,7 @@ def reshape_to_constant(x: Value, target: Value) -> Replacement:
     return op.Reshape(x, np.array(numbers, target.dtype.as_numpy_dtype))
 
 
-def _with_minus_one(target: Sizes, x: Value) -> list[int] | None:
+def _with_minus_one(target: Array, x: Value) -> list[int] | None:
     """The target with -1 for its unknown size, if that gives the same result or the same error."""
     fixed = [size for size in target if isinstance(size, int)]
     unknown = [size for size in target if not isinstance(size, int)]
@@ -111,29 +105,9 @@ def _with_minus_one(target: Sizes, x: Value) -> list[int] | None:
     if len(unknown) > 1 or unknown[0] is None or min(fixed, default=1) < 1:
         return None
     # Otherwise the original fails for some sizes, and -1 would quietly accept them.
-    if factorize(target) not in _element_counts(x):
+    if x.shape is None or x.shape.product != Shape(target).product:
         return None
     return [size if isinstance(size, int) else -1 for size in target]
-
-
-def _element_counts(value: Value) -> Iterator[tuple[Fraction | int, Counter[Symbol]]]:
-    """The number of elements, in terms of the value's own sizes and then of those it came from.
-
-    Inference forgets that the rows of a flattened `tensordot` are a multiple of the batch.
-    """
-    ratio = Fraction(1)
-    for _ in range(_FURTHEST_SOURCE):
-        if (shape := value.shape) is not None:
-            number, unknown = factorize(shape)
-            yield number * ratio, unknown
-        if value.op == "MatMul" and not value.attrs["transpose_a"]:
-            sizes = (value.inputs[1].shape or Shape()).static or ()
-            if len(sizes) != 2 or 0 in sizes:
-                return
-            ratio *= Fraction(*sizes) ** (1 if value.attrs["transpose_b"] else -1)
-        elif value.op not in ("Reshape", "BiasAdd") and value.op not in ops.ELEMENTWISE:
-            return
-        value = value.inputs[0]
 
 
 RULES = RuleSet(

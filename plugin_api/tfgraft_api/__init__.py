@@ -14,7 +14,8 @@ from tfgraft_api.graph.journal import Event
 from tfgraft_api.graph.library import Library
 from tfgraft_api.graph.node import Node, Value
 from tfgraft_api.graph.order import ancestors, bottom_up, reachable
-from tfgraft_api.graph.shape import Dim, Shape, Symbol
+from tfgraft_api.graph.shape import Shape
+from tfgraft_api.graph.size import Dim, Symbol
 from tfgraft_api.graph.tensor import Array, DType, Tensor
 from tfgraft_api.item import GrapplerItem, RegionEdit, Settings
 from tfgraft_api.properties import GraphProperties, TensorProperties
@@ -45,9 +46,11 @@ from tfgraft_api.rules.expression import (
 )
 from tfgraft_api.rules.ledger import GROWTH_ALLOWANCE
 from tfgraft_api.rules.partitioning import Region, partition
+from tfgraft_api.rules.rebuilding import again, in_blocks, rebuild, with_axes
 from tfgraft_api.rules.rewriter import Rewriter
 from tfgraft_api.rules.rule import Rule, alternatives, rule
 from tfgraft_api.rules.rule_set import RuleSet
+from tfgraft_api.rules.size_reader import SizeReader
 from tfgraft_api.rules.transaction import Transaction
 from tfgraft_api.status import Code, StatusError
 
@@ -91,6 +94,7 @@ __all__ = [
     "RuleSet",
     "Settings",
     "Shape",
+    "SizeReader",
     "Stage",
     "StatusError",
     "Symbol",
@@ -100,6 +104,7 @@ __all__ = [
     "Transaction",
     "TriState",
     "Value",
+    "again",
     "alternatives",
     "analysis",
     "ancestors",
@@ -112,6 +117,7 @@ __all__ = [
     "decline",
     "define_function",
     "embedded",
+    "in_blocks",
     "many",
     "needs_relay",
     "node_cost",
@@ -121,7 +127,9 @@ __all__ = [
     "partition",
     "passed_arguments",
     "reachable",
+    "rebuild",
     "rule",
     "split_name",
     "suggestion",
+    "with_axes",
 ]

@@ -6,7 +6,7 @@ from pathlib import Path
 import tfgraft_api
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = ("plugins.md", "graph-api.md", "ranges.md", "vendors.md")
+PAGES = ("plugins.md", "graph-api.md", "ranges.md", "shapes.md", "vendors.md")
 
 
 def documented_names():

@@ -5,6 +5,7 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -47,7 +48,7 @@ def test_the_pass_that_uses_shapes():
     x = "x = Placeholder(float32[None, 3]); column = Sum(x, [1], keep_dims=True);"
     guarded = x.replace("Sum(x", "Sum(EnsureShape(x, shape=[None, 3])")
     assert_rewrites(plugin, f"{x} y = Neg(ReverseV2(column, [-1]))", f"{guarded} y = Neg(column)")
-    assert_declines(plugin, f"{x} y = ReverseV2(column, [0])", "has shape [?, 1]")
+    assert_declines(plugin, f"{x} y = ReverseV2(column, [0])", "has shape [batch, 1]")
     assert_declines(plugin, "x = Placeholder(float32[...]); y = ReverseV2(x, [0])", "not known")
 
 
@@ -97,6 +98,20 @@ def test_the_layout_pass_leaves_transposes_at_the_ends_alone():
     """
     found = ops_in(verified(graph_def(text), "channels_first"))
     assert [found.count(op) for op in ("AcmeConvNchw", "Conv2D", "Transpose")] == [2, 0, 2]
+
+
+def test_the_pass_that_works_in_blocks():
+    assert len((ROOT / "examples/in_blocks.py").read_text().splitlines()) < 30
+    plain = tfgraft.optimize(ROOT / "fixtures/models/tiny_cnn", verify=False)
+    samples = {"image": np.random.default_rng(0).random((5, 16, 16, 3), "float32")}
+    blocks = verified(ROOT / "fixtures/models/tiny_cnn", "in_blocks", samples=samples)
+    assert ops_in(blocks).count("Conv2D") == 3 * ops_in(plain).count("Conv2D") > 0
+
+
+@pytest.mark.slow
+def test_the_pass_that_works_in_blocks_on_minilm(pretrained):
+    result = verified(pretrained / "minilm", "in_blocks", samples=pretrained / "minilm.batch.npz")
+    assert ops_in(result).count("Erfc") == 3 * 12  # Six layers, for int32 and for int64.
 
 
 def test_the_partitioner():

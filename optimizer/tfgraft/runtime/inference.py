@@ -5,8 +5,10 @@ from __future__ import annotations
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from weakref import WeakKeyDictionary
 
 import tensorflow as tf
@@ -35,6 +37,8 @@ from tfgraft_api import (
     passed_arguments,
 )
 from tfgraft_api.analysis.rounding import inputs_with_sensitive_shapes
+from tfgraft_api.graph.shape_cache import Inference
+from tfgraft_api.rules.references import reference_of
 
 _NO_INFERENCE = (
     "TensorFlow's shape inference cannot be reached on this system, so shapes are unknown and "
@@ -43,13 +47,15 @@ _NO_INFERENCE = (
 _sensitive: WeakKeyDictionary[Library, set[str]] = WeakKeyDictionary()
 
 
-def infer_shapes(graph: Graph) -> None:
+def infer_graph(graph: Graph) -> None:
     """Fill in `Value.inferred_shape`, trusting only declarations that a guard can enforce."""
+    passed = graph.shapes.passed = _passed_to_region(graph)
     trusted = _trusted_inputs(graph) - _sensitive_inputs(graph)
-
     returned = cache(_returned_shapes)
 
     def declared(value: Value) -> Shape | None:
+        if value in passed:
+            return passed[value].likely_shape
         if value in graph.shapes.assumed and graph.library.is_foreign(value.op):
             return graph.shapes.assumed[value]
         if value.op in ops.PLAIN_CALLS and _is_computed_with(value):
@@ -65,6 +71,28 @@ def infer_shapes(graph: Graph) -> None:
     for node in graph.nodes:
         for value in node.outputs:
             value.inferred_shape = found.get(value)
+
+
+def infer_node(node: Node) -> list[Shape | None]:
+    """The shapes of its outputs, from those of its inputs."""
+    found: dict[Value, TensorProperties] = {}
+    inputs = [value for value in node.inputs if value.constant is None]
+    if node.is_pure or reference_of(node):
+        shapes = {value: value.likely_shape for value in inputs}
+        nodes = [*dict.fromkeys(value.node for value in node.inputs), node]
+        with suppress(UnreachableError, StatusError):
+            stand_in = StandIn(nodes, shapes.get, {}, with_all_values=False, hidden=inputs)
+            found = dict(_properties(stand_in, aggressive=False, with_values=False))
+    theirs = {value: properties.shape for value, properties in found.items()}
+    pairs = (zip(theirs.get(v) or (), v.likely_shape or (), strict=False) for v in inputs)
+    ours = dict(chain(*pairs))
+    return [
+        None if shape is None else Shape(s if isinstance(s, int) else ours.get(s, s) for s in shape)
+        for shape in map(theirs.get, node.outputs)
+    ]
+
+
+INFERENCE = Inference(infer_graph, infer_node, reference_of)
 
 
 def shapes_given(
@@ -229,6 +257,17 @@ def _returned_shapes(function: Function) -> list[Shape | None]:
 def _is_computed_with(value: Value) -> bool:
     """A wrapper that only hands a result on is not worth a second inference of its callee."""
     return any(user.op not in ("_Retval", "Identity") for user, _ in value.uses)
+
+
+def _passed_to_region(graph: Graph) -> dict[Value, Value]:
+    function = graph.function
+    if function is None or not function.is_outlined or function.name in graph.library.pinned:
+        return {}
+    calls = graph.library.callers().get(function.name, [])
+    if len(calls) != 1 or reference_of(calls[0]) is not function:
+        return {}
+    graph.shapes.depend_on_other_graphs()
+    return dict(zip((node.output for node in function.arguments), calls[0].inputs, strict=True))
 
 
 def _trusted_inputs(graph: Graph) -> set[Node]:

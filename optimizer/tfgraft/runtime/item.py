@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from tfgraft.runtime import kernels
-from tfgraft.runtime.inference import InferredProperties, infer_shapes
+from tfgraft.runtime.inference import INFERENCE, InferredProperties
 from tfgraft_api import (
     Graph,
     GraphProperties,
@@ -38,7 +38,7 @@ class HostItem(GrapplerItem):
         super().__init__(graph, settings)
         self._chooser = chooser
         library = graph.library
-        library.infer_shapes = infer_shapes
+        library.inference = INFERENCE
         if settings.portable and graph.function is None:  # Each plugin starts at the main graph.
             library.compatibility.is_portable = True
             library.journal.held = recognized_nodes(library)

@@ -6,13 +6,13 @@ unregistered ops, calls, and large constants, which would only slow it down.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import lru_cache
 
 import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
-from tfgraft_api import Attributes, DType, Function, Graph, Node, Shape, Value, ops
+from tfgraft_api import Attributes, DType, Function, Node, Shape, Value, ops
 from tfgraft_api.graph.type_inference import expected_type
 from tfgraft_api.rules.references import reference_of
 
@@ -25,7 +25,7 @@ _PREFIX = "tfgraft.stand_in/"
 class StandIn:
     def __init__(
         self,
-        graph: Graph,
+        nodes: Iterable[Node],
         declared: Declared,
         held: Mapping[Value, DType],
         *,
@@ -44,11 +44,11 @@ class StandIn:
         self._declared, self._held = declared, held
         self._largest = _LARGEST_CONSTANT * (64 if with_all_values else 1)
         self._add_contradiction()
-        opaque = dict.fromkeys([*filter(self._is_opaque, graph), *(v.node for v in hidden)])
+        opaque = dict.fromkeys([*filter(self._is_opaque, nodes), *(v.node for v in hidden)])
         for node in opaque:
             for value in node.outputs:
                 self.placeholders[value] = self._source_for(value)
-        for node in graph:
+        for node in nodes:
             if node not in opaque:
                 self._copy(node)
 

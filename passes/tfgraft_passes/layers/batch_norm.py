@@ -11,7 +11,9 @@ from tfgraft_api import (
     Expr,
     Replacement,
     RuleSet,
+    Shape,
     Value,
+    analysis,
     any_of,
     const,
     decline,
@@ -28,7 +30,6 @@ from tfgraft_passes.layers.layer import (
     is_channels_first,
     is_shared,
 )
-from tfgraft_passes.sizes import known, sizes_in
 
 _LARGEST_SHIFT = 256
 """Rounding errors grow with the shifts that a layer's result may have to cancel."""
@@ -132,8 +133,10 @@ def _through(view: Value, layer: Layer, constant: Array) -> Array | None:
     if is_channels_first(layer.product) or (sizes := _last_sizes(view, layer)) is None:
         return None
     varying = np.trim_zeros(np.array(constant.shape) - 1, "f") + 1
-    if constant.ndim > len(sizes) or (tail := known(sizes[len(sizes) - len(varying) :])) is None:
+    last = Shape.of(sizes[len(sizes) - len(varying) :]).static
+    if constant.ndim > len(sizes) or last is None:
         return None
+    tail = np.array(last, int)
     if (
         (tail < 1).any()
         or layer.channels % tail.prod()
@@ -146,7 +149,7 @@ def _through(view: Value, layer: Layer, constant: Array) -> Array | None:
 def _last_sizes(view: Value, layer: Layer) -> Array | None:
     """The view's sizes, as far as its arguments and the layer's weights tell them."""
     if view.op == "Reshape":
-        sizes = sizes_in(view.inputs[1])
+        sizes = analysis.sizes_in(view.inputs[1])
         return sizes if sizes is not None and sizes.ndim == 1 else None
     if (rank := layer.rank) is None:
         return None

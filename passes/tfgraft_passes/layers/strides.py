@@ -1,6 +1,7 @@
 """Do not compute the pixels that a strided 1x1 convolution skips, as at ResNet's stage ends."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,16 +13,27 @@ from tfgraft_api import (
     Replacement,
     RuleSet,
     Value,
+    again,
+    analysis,
+    bottom_up,
     const,
     decline,
     op,
+    ops,
     rule,
 )
 from tfgraft_passes.layers.layer import is_channels_first
 from tfgraft_passes.layers.windows import Window
 
-_BY_PIXEL = ("Relu", "Relu6", "LeakyRelu", "Elu", "BiasAdd", "Add", "AddV2")
-_DEEPEST = 10
+
+class _Thinned(NamedTuple):
+    """Every n-th row and column of an NHWC value."""
+
+    pixels: Expr
+    convolutions: int = 0
+    """How many of them now skip pixels."""
+    leftovers: int = 0
+    """How many values are still computed whole, and then have their pixels picked."""
 
 
 @rule(op.Conv2D("x", const("weights"), T="float32").named("conv"), accuracy=ROUNDING)
@@ -35,12 +47,11 @@ def stride_earlier(x: Value, weights: Value, conv: Value, item: GrapplerItem) ->
         other is not None and (other == strides).all() for other in others
     ):
         return decline("the skipped pixels are needed elsewhere")
-    thinning = _Thinning(strides, item)
-    thinned = thinning.computed(x, depth=0)
-    if thinned is None or thinning.convolutions < max(thinning.leftovers, 1):
+    thinned = _Thinning(strides, item).of(x)
+    if thinned.convolutions < max(thinned.leftovers, 1):
         return decline("no convolution computes the skipped pixels, so too little is saved")
     unstrided = replace(window, strides=np.ones(2, int))
-    return op.Conv2D(thinned, weights, **{**conv.attrs, **unstrided.attrs})
+    return again(conv.node, thinned.pixels, weights, **unstrided.attrs)
 
 
 def _skipping(conv: Value) -> Array | None:
@@ -51,40 +62,38 @@ def _skipping(conv: Value) -> Array | None:
 
 
 class _Thinning:
-    """Builds every n-th row and column of an NHWC value from those of its operands."""
+    """Thins a value by thinning its operands, for as long as the pixels are kept apart."""
 
     def __init__(self, strides: Array, item: GrapplerItem) -> None:
-        self._strides = strides
-        self._item = item
-        self.convolutions = 0
-        self.leftovers = 0
+        self._strides, self._item = strides, item
+        self._thinned: dict[Value, _Thinned] = {}
 
-    def computed(self, value: Value, depth: int) -> Expr | None:
-        node = value.node
-        if depth > _DEEPEST or is_channels_first(value) or not node.is_pure or node.control_outputs:
-            return None
-        if node.custom_gradient:
-            return None
-        if value.op in ("Conv2D", "DepthwiseConv2dNative"):
-            return self._convolved(value, depth)
-        if value.op not in _BY_PIXEL:
-            return None
-        images = value.inputs[:1] if value.op == "BiasAdd" else value.inputs
-        if len(images) > 1 and not all(map(self._is_full_image, images)):
-            return None
-        operands = [self._operand(image, depth) for image in images]
-        return op[value.op](*operands, *value.inputs[len(images) :], **value.attrs)
+    def of(self, start: Value) -> _Thinned:
+        def private_images(value: Value) -> list[Value]:
+            return [image for image in _images(value) if not image.has_other_consumers]
 
-    def _operand(self, value: Value, depth: int) -> Expr:
-        if not value.has_other_consumers and (thinned := self.computed(value, depth + 1)):
-            return thinned
-        self.leftovers += 1
+        return bottom_up(start, private_images, self._computed, self._thinned)
+
+    def _computed(self, value: Value) -> _Thinned:
+        parts = {image: self._thinned.get(image) or self._picked(image) for image in _images(value)}
+        convolutions = sum(part.convolutions for part in parts.values())
+        leftovers = sum(part.leftovers for part in parts.values())
+        if value.op in ops.CONVOLUTIONS and not convolutions:
+            return self._strided(value) or self._picked(value)
+        if not parts:
+            return self._picked(value)
+        operands = (parts[each].pixels if each in parts else each for each in value.inputs)
+        convolutions += value.op in ops.CONVOLUTIONS
+        return _Thinned(again(value.node, *operands), convolutions, leftovers)
+
+    def _picked(self, value: Value) -> _Thinned:
         # Of the ops that can pick pixels, this is the one whose CPU kernel copies them whole.
         strides = [1, *self._strides.tolist(), 1]
-        return op.AvgPool(value, ksize=[1, 1, 1, 1], strides=strides, padding="VALID")
+        pixels = op.AvgPool(value, ksize=[1, 1, 1, 1], strides=strides, padding="VALID")
+        return _Thinned(pixels, leftovers=1)
 
-    def _convolved(self, conv: Value, depth: int) -> Expr | None:
-        window = Window.of(conv)
+    def _strided(self, conv: Value) -> _Thinned | None:
+        window = Window.of(conv) if _may_be_thinned(conv) and conv.op != "Conv3D" else None
         if window is None or (window.strides != 1).any() or (window.dilations != 1).any():
             return None
         if window.padding is not None and (window.size - window.padding.sum(axis=1) > 1).any():
@@ -93,20 +102,35 @@ class _Thinning:
         is_uneven = conv.op != "Conv2D" and self._strides[0] != self._strides[1]
         if is_uneven or not strided.is_allowed(self._item):
             return None
-        x, weights = conv.inputs
-        if window.is_pointwise and not x.has_other_consumers:
-            before = self.convolutions, self.leftovers
-            thinned = self.computed(x, depth + 1)
-            if thinned and self.convolutions > before[0]:
-                self.convolutions += 1
-                return op[conv.op](thinned, weights, **conv.attrs)
-            self.convolutions, self.leftovers = before
-        self.convolutions += 1
-        return op[conv.op](x, weights, **{**conv.attrs, **strided.attrs})
+        return _Thinned(again(conv.node, *conv.inputs, **strided.attrs), convolutions=1)
 
-    @staticmethod
-    def _is_full_image(value: Value) -> bool:
-        return value.constant is None and value.rank == 4
+
+def _may_be_thinned(value: Value) -> bool:
+    node = value.node
+    is_plain = node.is_pure and not node.control_outputs and not node.custom_gradient
+    return is_plain and len(node.outputs) == 1 and not is_channels_first(value)
+
+
+def _images(value: Value) -> list[Value]:
+    """The operands that have the value's pixels. None has, unless its op keeps those apart."""
+    is_open = _may_be_thinned(value) and value.op not in ops.RESHAPES | {"BroadcastTo"}
+    found = analysis.axis_map(value.node) if is_open else None
+    if found is None or len(result := found.results[0] or ()) != 4:
+        return []
+    pixels = [factor for axis in result[1:3] for factor in axis]
+    if [factor.role for factor in pixels] != [analysis.Role.APART] * 2:
+        return []
+    images = []
+    for operand, axes in zip(value.inputs, found.operands, strict=True):
+        places = [at for at, axis in enumerate(axes or ()) if set(axis) & set(pixels)]
+        if operand.constant and all(operand.constant.shape[at] == 1 for at in places):
+            continue
+        if places:
+            is_image = axes and len(axes) == 4 and axes[1:3] == result[1:3] and not operand.constant
+            if not is_image or operand.dtype != "float32":
+                return []
+            images.append(operand)
+    return images
 
 
 RULES = RuleSet(stride_earlier)

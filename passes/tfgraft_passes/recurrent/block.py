@@ -7,11 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from tfgraft_api import Array, Dim, Expr, Symbol, Value, decline, op
+from tfgraft_api import Array, Dim, Expr, Symbol, Value, analysis, decline, op
 from tfgraft_passes.recurrent import batches
 from tfgraft_passes.recurrent.cells import Cell
 from tfgraft_passes.recurrent.timeline import Sequence, Timeline
-from tfgraft_passes.sizes import sizes_in
 
 _STATES, _OUTPUTS = 1, 6
 _GATES = [0, 2, 1, 3]
@@ -103,6 +102,6 @@ def _with_one_batch_size(
 
 def _sizes_of(start: Value) -> list[Dim | None] | None:
     """Shape inference does not follow an unknown batch size into a state of zeros."""
-    if start.op == "Fill" and (sizes := sizes_in(start.inputs[0])) is not None:
+    if start.op == "Fill" and (sizes := analysis.sizes_in(start.inputs[0])) is not None:
         return list(sizes.flat)
     return None if (shape := start.shape) is None else list(shape)

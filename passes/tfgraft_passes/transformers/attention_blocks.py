@@ -1,9 +1,9 @@
 """Run attention whose scores outgrow the cache for one head and one block of queries at a time."""
 
 import math
+from collections.abc import Sequence
 
-from tfgraft_api import ROUNDING, Graph, GrapplerItem, Node, Region, Rewriter, decline, partition
-from tfgraft_passes.symbolic_shapes import SymbolicShapes, rely_on
+from tfgraft_api import ROUNDING, Graph, GrapplerItem, Node, Rewriter, analysis, decline, partition
 from tfgraft_passes.transformers.attention import Attention
 from tfgraft_passes.xla.regions import COMPILED, THROUGHOUT, compile_region
 from tfgraft_passes.xla.support import supported_nodes
@@ -17,16 +17,15 @@ _MOST_PARTS = 128
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
     if item.settings.device != "CPU" or item.is_compiled:
         return
-    shapes = SymbolicShapes()
-    # All are found first: less is known of the shapes that follow one in parts.
-    around = [Attention.around(softmax, shapes) for softmax in graph.find("Softmax")]
+    with analysis.unguarded(graph):
+        around = list(map(Attention.around, graph.find("Softmax")))
     found = [each for each in around if each and not _is_a_block(each)]
     may_compile = item.settings.xla and found
     supported = supported_nodes(graph, item.settings.accuracy) if may_compile else set()
     for attention in found:
-        is_large = (_scores_per_head(attention, shapes) or 0) >= _FEWEST_SCORES
+        is_large = (_scores_per_head(attention) or 0) >= _FEWEST_SCORES
         if not (is_large and _compiles(attention, supported, item)):
-            _split(attention, shapes, item)
+            _split(attention.nodes, item)
 
 
 def _compiles(attention: Attention, supported: set[Node], item: GrapplerItem) -> bool:
@@ -39,40 +38,34 @@ def _compiles(attention: Attention, supported: set[Node], item: GrapplerItem) ->
         return False
     if item.tries(THROUGHOUT, region):
         return True
-    if item.choose_edit(region, {"as it is": _split_region, COMPILED: compile_region}) != COMPILED:
+    if item.choose_edit(region, {"as it is": _split, COMPILED: compile_region}) != COMPILED:
         return False
     compile_region(region, item)
     return True
 
 
-def _split_region(region: Region, item: GrapplerItem) -> None:
-    shapes = SymbolicShapes()
-    if attention := Attention.around(next(n for n in region if n.op == "Softmax"), shapes):
-        _split(attention, shapes, item)
-
-
-def _split(attention: Attention, shapes: SymbolicShapes, item: GrapplerItem) -> None:
-    *inner, last = attention.nodes
-    with Rewriter(item, ROUNDING).transaction(last) as edit:
-        if (scores := _scores_per_head(attention, shapes)) is None:
+def _split(nodes: Sequence[Node], item: GrapplerItem) -> None:
+    with Rewriter(item, ROUNDING).transaction(nodes[-1]) as edit:
+        attention = Attention.around(next(node for node in nodes if node.op == "Softmax"))
+        if attention is None or (scores := _scores_per_head(attention)) is None:
             raise decline("the length is unknown, and short sequences would be slower")
         if scores < _FEWEST_SCORES:
             raise decline("the scores of a head fit the cache")
-        heads, queries = attention.head_count, shapes.usual(attention.scores[-2])
+        heads, queries = attention.head_count, attention.scores.usual[-2]
         blocks = min(math.ceil(scores / _SCORES_IN_A_BLOCK), _MOST_PARTS // heads)
         if attention.queries is None or blocks < 2:
             raise decline("a mask may or may not broadcast, or there are too many heads")
         assert isinstance(queries, int)
-        rely_on(*attention.operands)
+        *inner, last = attention.nodes
         rows = math.ceil(queries / blocks)
         edit.replace(last, attention.in_parts(heads, range(rows, queries, rows)), absorbed=inner)
 
 
-def _scores_per_head(attention: Attention, shapes: SymbolicShapes) -> int | None:
-    queries, keys = map(shapes.usual, attention.scores[-2:])
+def _scores_per_head(attention: Attention) -> int | None:
+    queries, keys = attention.scores.usual[-2:]
     return queries * keys if isinstance(queries, int) and isinstance(keys, int) else None
 
 
 def _is_a_block(attention: Attention) -> bool:
-    operands = attention.queries.operands if attention.queries else ()
+    operands = attention.queries.inputs if attention.queries else ()
     return any(node.inputs[index].op == "StridedSlice" for node, index in operands)

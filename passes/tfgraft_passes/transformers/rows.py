@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import tensorflow as tf
+from networkx.utils import UnionFind
 
 from tfgraft_api import (
     ROUNDING,
@@ -19,140 +19,134 @@ from tfgraft_api import (
     Node,
     Rewriter,
     Shape,
+    SizeReader,
     Transaction,
     Value,
+    analysis,
     decline,
     op,
-    ops,
+    with_axes,
 )
-from tfgraft_passes.layers.layer import is_channels_first
-from tfgraft_passes.symbolic_shapes import SymbolicShapes, rely_on
-from tfgraft_passes.transformers.size_sources import SizeSources
-
-_ON_EACH_ROW = ops.ELEMENTWISE | ops.BROADCASTING | {"BiasAdd", "Softmax", "StopGradient"}
-_CANDIDATES = _ON_EACH_ROW | ops.REDUCTIONS | {"Split"}
 
 
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
     if not graph.count("MatMul") or not graph.count("Reshape"):
         return
-    rows, rewriter = _Rows(), Rewriter(item, ROUNDING)
-    for region in rows.regions(graph):
+    sizes, rewriter = SizeReader(), Rewriter(item, ROUNDING)
+    with analysis.unguarded(graph):
+        regions = _regions(graph, sizes)
+    for region in regions:
         with rewriter.transaction(region[0]) as edit:
-            if rows.reshapes_saved(region) <= 0:
+            if _reshapes_saved(region) <= 0 or not all(_works_on_rows(n, sizes) for n in region):
                 raise decline("it would take as many reshapes as before")
-            rely_on(*(node.output for node in region))
-            rows.flatten(region, edit)
+            _flatten(region, sizes, edit)
 
 
-class _Rows:
-    def __init__(self) -> None:
-        self._symbolic = SymbolicShapes()
-        self._sources = SizeSources(self._symbolic)
-
-    def regions(self, graph: Graph) -> list[list[Node]]:
-        """Connected ops on rows that start from a regrouped matrix, each in order."""
-        group_of: dict[Node, list[Node]] = {}
-        members = []
-        for node in graph:
-            starts = [v.node for v in node.inputs if v.node in group_of or self._matrix_behind(v)]
-            if not starts or not self._works_on_rows(node):
-                continue
+def _regions(graph: Graph, sizes: SizeReader) -> list[list[Node]]:
+    """Connected ops on rows that start from a regrouped matrix, each in order."""
+    groups: UnionFind[Node] = UnionFind()
+    members = []
+    for node in graph:
+        starts = [v.node for v in node.inputs if v.node in groups.parents or _matrix_behind(v)]
+        if starts and _works_on_rows(node, sizes):
             members.append(node)
-            group_of[node] = [node]
-            for start in starts:
-                small, large = sorted(
-                    (group_of[node], group_of.setdefault(start, [start])), key=len
-                )
-                if small is not large:
-                    large += small
-                    group_of.update(dict.fromkeys(small, large))
-        regions: dict[int, list[Node]] = {}
-        for node in members:
-            regions.setdefault(id(group_of[node]), []).append(node)
-        return list(regions.values())
+            groups.union(node, *starts)
+    regions: dict[Node, list[Node]] = {}
+    for node in members:
+        regions.setdefault(groups[node], []).append(node)
+    return list(regions.values())
 
-    def reshapes_saved(self, region: list[Node]) -> int:
-        inside, saved = set(region), 0
-        for entry in {v for node in region for v in self._grouped(node) if v.node not in inside}:
-            if self._matrix_behind(entry):
-                saved += not self._is_needed_grouped(entry, inside)
-            else:
-                saved -= not any(map(self._flattens, entry.consumers))
-        for value in (value for node in region for value in node.outputs):
-            saved += any(map(self._flattens, value.consumers))
-            saved -= self._is_needed_grouped(value, inside)
-        return saved
 
-    def flatten(self, region: list[Node], edit: Transaction) -> None:
-        """Each op in turn gives a regrouped matrix, which the next one looks behind."""
-        targets = {node: [self._target(value) for value in node.outputs] for node in region}
-        matrices: dict[Value, Value | Expr] = {}
-        for node in region:
-            for value in self._grouped(node):
-                if value not in matrices:
-                    flat = op.Reshape(value, [-1, self._shape(value)[-1]])
-                    matrices[value] = self._matrix_behind(value) or flat
-            operands: list[Any] = [matrices.get(value, value) for value in node.inputs]
-            if node.op in ops.REDUCTIONS:
-                operands[1] = [1]
-            elif node.op == "Split":
-                operands[0] = 1
-            attrs = {name: value for name, value in node.attrs.items() if name != "Tidx"}
-            results = op[node.op](*operands, **attrs).outputs(len(node.outputs))
-            uses = [use for value in node.outputs for use in value.uses]
-            flattening = {user for user, _ in uses if self._flattens(user)}
-            edit.replace(node, tuple(map(op.Reshape, results, targets[node])))
-            for user, index in uses:
-                if (regrouped := user.inputs[index]).op == "Reshape":
-                    matrices[regrouped] = regrouped.inputs[0]
-            for user, _ in uses:
-                if user in flattening and user.inputs[0] in matrices:
-                    edit.replace(user, matrices[user.inputs[0]])
-
-    def _works_on_rows(self, node: Node) -> bool:
-        if node.op not in _CANDIDATES or not node.is_pure or node.custom_gradient:
-            return False
-        shapes = [self._shape(value) for value in (*node.outputs, *self._grouped(node))]
-        are_alike = self._symbolic.are_alike
-        if not all(_has_rows(shape) and are_alike(shape[:-1], shapes[0][:-1]) for shape in shapes):
-            return False
-        if node.op in ops.REDUCTIONS or node.op == "Split":
-            axes = node.inputs[node.op != "Split"].constant
-            is_last = axes and axes.size == 1 and axes.array.item() in (-1, len(shapes[0]) - 1)
+def _reshapes_saved(region: list[Node]) -> int:
+    inside, saved = set(region), 0
+    for entry in {v for node in region for v in _grouped(node) if v.node not in inside}:
+        if _matrix_behind(entry):
+            saved += not _is_needed_grouped(entry, inside)
         else:
-            is_last = not is_channels_first(node.output)
-        return bool(is_last) and all(self._target(value) is not None for value in node.outputs)
+            saved -= not any(map(_flattens, entry.consumers))
+    for value in (value for node in region for value in node.outputs):
+        saved += any(map(_flattens, value.consumers))
+        saved -= _is_needed_grouped(value, inside)
+    return saved
 
-    def _grouped(self, node: Node) -> Iterator[Value]:
-        """The operands that have rows, or may. The others are the same for every row."""
-        shapes = ((value, self._symbolic.of(value)) for value in dict.fromkeys(node.inputs))
-        return (value for value, shape in shapes if shape is None or len(shape) > 1)
 
-    def _matrix_behind(self, value: Value) -> Value | None:
-        if value.op != "Reshape" or not value.node.is_pure or value.node.custom_gradient:
-            return None
-        return value.inputs[0] if self._has_the_rows_of(value.inputs[0], value, value) else None
+def _flatten(region: list[Node], sizes: SizeReader, edit: Transaction) -> None:
+    """Each op in turn gives a regrouped matrix, which the next one looks behind."""
+    targets = {n: [sizes.target(_shape(value), value) for value in n.outputs] for n in region}
+    matrices: dict[Value, Value | Expr] = {}
+    for node in region:
+        for value in _grouped(node):
+            if value not in matrices:
+                matrices[value] = _matrix_behind(value) or op.Reshape(
+                    value, [-1, _shape(value)[-1]]
+                )
+        if (flat := _on_matrices(node, [matrices.get(v, v) for v in node.inputs])) is None:
+            raise decline("a rank is no longer known")
+        uses = [use for value in node.outputs for use in value.uses]
+        flattening = {user for user, _ in uses if _flattens(user)}
+        edit.replace(node, tuple(map(op.Reshape, flat.outputs(len(node.outputs)), targets[node])))
+        for user, index in uses:
+            if (regrouped := user.inputs[index]).op == "Reshape":
+                matrices[regrouped] = regrouped.inputs[0]
+        for user, _ in uses:
+            if user in flattening and user.inputs[0] in matrices:
+                edit.replace(user, matrices[user.inputs[0]])
 
-    def _flattens(self, node: Node) -> bool:
-        if node.op != "Reshape" or not node.is_pure:
-            return False
-        return self._has_the_rows_of(node.output, node.inputs[0], node.output)
 
-    def _has_the_rows_of(self, matrix: Value, grouped: Value, reshape: Value) -> bool:
-        flat, shape = self._shape(matrix), self._shape(grouped)
-        is_alike = len(flat) == 2 and _has_rows(shape) and flat[-1] == shape[-1]
-        return is_alike and self._symbolic.cannot_fail(reshape)
+def _on_matrices(node: Node, operands: list[Any]) -> Expr | None:
+    return with_axes(node, [*[0] * (len(_shape(node.output)) - 1), 1], operands)
 
-    def _is_needed_grouped(self, value: Value, inside: set[Node]) -> bool:
-        outside = (user for user in value.consumers if user not in inside)
-        return value.node.is_preserved or any(user.op != "Reshape" for user in outside)
 
-    def _shape(self, value: Value) -> Shape:
-        return self._symbolic.of(value) or Shape()
+def _works_on_rows(node: Node, sizes: SizeReader) -> bool:
+    if not node.is_pure or node.custom_gradient or not _on_matrices(node, list(node.inputs)):
+        return False
+    shapes = [_shape(value) for value in (*node.outputs, *_grouped(node))]
+    if not all(_has_rows(shape) and _have_the_same_rows(shape, shapes[0]) for shape in shapes):
+        return False
+    return all(sizes.target(_shape(value), value) is not None for value in node.outputs)
 
-    def _target(self, value: Value) -> Any:
-        return self._sources.target(self._shape(value), value, tf.int32)
+
+def _have_the_same_rows(shape: Shape, other: Shape) -> bool:
+    """Or else both have none."""
+    rows, others = Shape(shape[:-1]), Shape(other[:-1])
+    return (
+        len(rows) == len(others) and rows.product == others.product and rows.usual == others.usual
+    )
+
+
+def _grouped(node: Node) -> Iterator[Value]:
+    """The operands that have rows, or may. The others are the same for every row."""
+    return (v for v in dict.fromkeys(node.inputs) if v.rank is None or v.rank > 1)
+
+
+def _matrix_behind(value: Value) -> Value | None:
+    if value.op != "Reshape" or not value.node.is_pure or value.node.custom_gradient:
+        return None
+    return value.inputs[0] if _has_the_rows_of(value.inputs[0], value, value) else None
+
+
+def _flattens(node: Node) -> bool:
+    is_reshape = node.op == "Reshape" and node.is_pure
+    return is_reshape and _has_the_rows_of(node.output, node.inputs[0], node.output)
+
+
+def _has_the_rows_of(matrix: Value, grouped: Value, reshape: Value) -> bool:
+    flat, shape = _shape(matrix), _shape(grouped)
+    return (
+        len(flat) == 2
+        and _has_rows(shape)
+        and flat[-1] == shape[-1]
+        and analysis.cannot_fail(reshape)
+    )
+
+
+def _is_needed_grouped(value: Value, inside: set[Node]) -> bool:
+    outside = (user for user in value.consumers if user not in inside)
+    return value.node.is_preserved or any(user.op != "Reshape" for user in outside)
+
+
+def _shape(value: Value) -> Shape:
+    return value.shape or Shape()
 
 
 def _has_rows(shape: Shape) -> bool:

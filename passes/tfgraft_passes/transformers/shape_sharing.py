@@ -4,39 +4,42 @@ With the sizes told apart, checks that compare a size with itself go, and so do 
 """
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from functools import cache
 
 import numpy as np
 
 from tfgraft_api import (
     EXACT,
+    Array,
     Graph,
     GrapplerItem,
     Node,
     Replacement,
     Rewriter,
+    SizeReader,
     Symbol,
     Value,
+    analysis,
     op,
     ops,
+    reachable,
 )
-from tfgraft_passes.sizes import SIZE_ARITHMETIC, Sizes
-from tfgraft_passes.symbolic_shapes import SymbolicShapes, rely_on
-from tfgraft_passes.transformers.size_sources import SizeSources
 
 
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
     if not graph.count("Shape"):
         return
-    sharing, rewriter = _Sharing(graph), Rewriter(item, EXACT)
+    with analysis.unguarded(graph):
+        sharing, rewriter = _Sharing(graph), Rewriter(item, EXACT)
     for node in graph:
         if (propose := sharing.proposals.get(node.op)) is None or not node.is_pure:
             continue
-        if (replacement := propose(node.output)) is not None:
+        with analysis.unguarded(graph):
+            is_promising = propose(node.output) is not None
+        if is_promising:
             with rewriter.transaction(node) as edit:
-                rely_on(*node.inputs)
-                edit.replace(node, replacement)
+                edit.replace(node, propose(node.output))
     with rewriter.transaction():
         _stop_waiting_twice(graph)
 
@@ -54,43 +57,35 @@ def _stop_waiting_twice(graph: Graph) -> None:
                 graph.remove_control_edge(source, node)
 
 
-def _computed_from(source: Node) -> set[Node]:
-    found, pending = {source}, [source]
-    for node in pending:
-        users = {user for value in node.outputs for user, _ in value.uses if user.is_pure} - found
-        found |= users
-        pending += users
-    return found
+def _computed_from(source: Node) -> Collection[Node]:
+    return reachable([source], lambda n: (u for v in n.outputs for u, _ in v.uses if u.is_pure))
 
 
-def _leads_only_to(start: Node, ends: set[Node]) -> bool:
-    seen, pending = {start}, [start]
-    for node in pending:
-        if node in ends:
-            continue
-        if not node.is_pure or node.is_preserved:
-            return False
-        pending += set(node.consumers) - seen
-        seen.update(node.consumers)
-    return True
+def _leads_only_to(start: Node, ends: Collection[Node]) -> bool:
+    def is_plain(node: Node) -> bool:
+        return node.is_pure and not node.is_preserved
+
+    found = reachable([start], lambda n: n.consumers if n not in ends and is_plain(n) else ())
+    return all(node in ends or is_plain(node) for node in found)
 
 
 class _Sharing:
     def __init__(self, graph: Graph) -> None:
-        self._symbolic = SymbolicShapes()
-        self._sources = SizeSources(self._symbolic)
-        found = (node.output for node in graph.find(*SIZE_ARITHMETIC) if len(node.outputs) == 1)
-        self._sizes = {v: s for v in found if (s := self._symbolic.sizes_in(v)) is not None}
+        self._sources = SizeReader()
+        found = (
+            node.output for node in graph.find(*analysis.SIZE_ARITHMETIC) if len(node.outputs) == 1
+        )
+        self._sizes = {v: s for v in found if (s := _named_sizes(v)) is not None}
         self._repeats = Counter(map(_key, self._sizes.values()))
         self.proposals = {
-            **dict.fromkeys(SIZE_ARITHMETIC, self._shared),
+            **dict.fromkeys(analysis.SIZE_ARITHMETIC, self._shared),
             **dict.fromkeys(("Equal", "NotEqual"), self._compared),
             "Reshape": self._reshaped,
         }
 
     def _shared(self, value: Value) -> Replacement | None:
         """Only at the end of a calculation: its steps go with it."""
-        if (sizes := self._sizes.get(value)) is None or value.node.is_preserved:
+        if value.node.is_preserved or (sizes := _named_sizes(value)) is None:
             return None
         if all(user.outputs and user.output in self._sizes for user, _ in value.uses):
             return None
@@ -106,19 +101,19 @@ class _Sharing:
         return spelling.expression if is_better else None
 
     def _compared(self, test: Value) -> Replacement | None:
-        left, right = map(self._symbolic.sizes_in, test.inputs)
+        left, right = map(_named_sizes, test.inputs)
         if left is None or right is None or _key(left) != _key(right):
             return None
         return np.full(left.shape, test.op == "Equal")
 
     def _reshaped(self, reshape: Value) -> Replacement | None:
-        symbolic, (x, target) = self._symbolic, reshape.inputs
-        shape = symbolic.of(reshape) if symbolic.cannot_fail(reshape) else None
-        if shape is not None and shape == symbolic.of(x):
+        x, target = reshape.inputs
+        shape = reshape.shape if analysis.cannot_fail(reshape) else None
+        if shape is not None and shape == x.shape:
             return x
         spelled = None if shape is None else self._sources.target(shape, reshape, target.dtype)
-        if x.op == "Reshape" and x.node.is_pure and symbolic.cannot_fail(x):
-            if _depends_only_on_the_count(symbolic.sizes_in(target)):
+        if x.op == "Reshape" and x.node.is_pure and analysis.cannot_fail(x):
+            if _depends_only_on_the_count(_named_sizes(target)):
                 return op.Reshape(x.inputs[0], target)
             if spelled is not None:
                 return op.Reshape(x.inputs[0], spelled)
@@ -126,20 +121,27 @@ class _Sharing:
         return op.Reshape(x, spelled) if is_now_constant else None
 
 
-def _key(sizes: Sizes) -> Hashable:
+def _named_sizes(value: Value) -> Array | None:
+    sizes = analysis.sizes_in(value)
+    return None if sizes is None or any(size is None for size in sizes.flat) else sizes
+
+
+def _key(sizes: Array) -> Hashable:
     return sizes.ndim, *sizes.flat
 
 
 def _calculation(value: Value) -> tuple[frozenset[Value], int]:
     """The tensors whose shapes it starts from, and the ops after that, as a `Spelling` counts."""
-    if value.op in ops.SHAPE_QUERIES:
-        return frozenset([value.inputs[value.port]]), 0
-    steps = [_calculation(operand) for operand in value.inputs if operand.constant is None]
-    reads = frozenset(tensor for tensors, _ in steps for tensor in tensors)
-    return reads, 1 + sum(cost for _, cost in steps)
+
+    def operands(step: Value) -> list[Value]:
+        return [] if step.op in ops.SHAPE_QUERIES else [v for v in step.inputs if not v.constant]
+
+    steps = reachable([value], operands)
+    reads = [step.inputs[step.port] for step in steps if step.op in ops.SHAPE_QUERIES]
+    return frozenset(reads), len(steps) - len(reads)
 
 
-def _depends_only_on_the_count(target: Sizes | None) -> bool:
+def _depends_only_on_the_count(target: Array | None) -> bool:
     """Beside a size of 0, what -1 stands for depends on the shape of the input."""
     if target is None:
         return False

@@ -1,7 +1,6 @@
 """For `--tune`: attention in parts whose scores fit the cache, whatever lengths are declared."""
 
-from tfgraft_api import ROUNDING, Expr, Graph, GrapplerItem, Rewriter, decline
-from tfgraft_passes.symbolic_shapes import SymbolicShapes, rely_on
+from tfgraft_api import ROUNDING, Expr, Graph, GrapplerItem, Rewriter, analysis, decline
 from tfgraft_passes.transformers.attention import Attention
 
 _GROUP_SIZES = (1, 4)
@@ -13,26 +12,28 @@ _BLOCKS = "heads and blocks of queries"
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
     if not item.settings.tune:
         return
-    shapes, rewriter = SymbolicShapes(), Rewriter(item, ROUNDING)
-    for attention in [Attention.around(softmax, shapes) for softmax in graph.find("Softmax")]:
-        if attention is None or not (options := _in_parts(attention, shapes, item.settings.xla)):
-            continue
-        *inner, last = attention.nodes
+    rewriter = Rewriter(item, ROUNDING)
+    for softmax in graph.find("Softmax"):
+        with analysis.unguarded(graph):
+            likely = Attention.around(softmax)
+            if likely is None or not _in_parts(likely, item.settings.xla):
+                continue
+        *inner, last = likely.nodes
         with rewriter.transaction(last) as edit:
+            options = _in_parts(Attention.around(softmax) or likely, item.settings.xla)
             if (label := item.choose(last, options)) is None:
                 raise decline("no alternative was faster")
-            rely_on(*attention.operands)
             edit.replace(last, options[label], absorbed=inner)
 
 
-def _in_parts(attention: Attention, shapes: SymbolicShapes, may_compile: bool) -> dict[str, Expr]:
+def _in_parts(attention: Attention, may_compile: bool) -> dict[str, Expr]:
     heads = attention.head_count
     options = {
         f"heads {size} at a time": attention.in_parts(heads // size)
         for size in _GROUP_SIZES
         if heads % size == 0 and 1 < heads // size <= _MOST_PARTS
     }
-    length = shapes.usual(attention.scores[-2])
+    length = attention.scores.usual[-2]
     starts = [start for start in _BLOCK_STARTS if not isinstance(length, int) or start < length]
     if options and attention.queries and starts and heads * (len(starts) + 1) <= _MOST_PARTS:
         options[_BLOCKS] = attention.in_parts(heads, starts)

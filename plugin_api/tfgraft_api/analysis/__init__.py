@@ -1,5 +1,6 @@
 """Questions about a graph, each answered in one place. None of these edits anything."""
 
+from tfgraft_api.analysis.axes import Position, Track, axis_map, follow, unguarded
 from tfgraft_api.analysis.branches import Branch, Branches
 from tfgraft_api.analysis.compilation import (
     compiled_functions,
@@ -14,26 +15,42 @@ from tfgraft_api.analysis.intervals import Range
 from tfgraft_api.analysis.ranges import Ranges
 from tfgraft_api.analysis.rounding import rounding_sensitive
 from tfgraft_api.analysis.v1_loops import V1Loop, entry_of, v1_loops_in
+from tfgraft_api.graph.axes.axis_map import AxisMap, Factor, Role
+from tfgraft_api.graph.axes.elements import SIZE_ARITHMETIC, cannot_fail, known_sizes, sizes_in
 from tfgraft_api.graph.order import descendants
+from tfgraft_api.graph.size import factorize
 
 __all__ = [
+    "SIZE_ARITHMETIC",
+    "AxisMap",
     "Branch",
     "Branches",
+    "Factor",
+    "Position",
     "Range",
     "Ranges",
+    "Role",
+    "Track",
     "V1Loop",
+    "axis_map",
+    "cannot_fail",
     "compiled_functions",
     "compiled_with_random_ops",
     "descendants",
     "entry_of",
+    "factorize",
     "feeds_an_edge",
+    "follow",
     "free_of_effects",
     "has_chosen_weights",
     "invariant_positions",
     "is_marked_for_a_compiler",
+    "known_sizes",
     "must_stay_a_call",
     "passed_to",
     "rounding_sensitive",
+    "sizes_in",
     "unchecked",
+    "unguarded",
     "v1_loops_in",
 ]

@@ -11,7 +11,8 @@ from tensorflow.core.framework.op_def_pb2 import OpDef
 from tfgraft_api.graph.attributes import NO_ATTRIBUTES, Attributes
 from tfgraft_api.graph.interface import Interface
 from tfgraft_api.graph.node import Node, Value
-from tfgraft_api.graph.shape import Dim, Shape
+from tfgraft_api.graph.shape import Shape
+from tfgraft_api.graph.size import Dim
 from tfgraft_api.graph.tensor import DType
 
 if TYPE_CHECKING:

@@ -93,6 +93,7 @@ class Journal:
         self._undo: list[Any] | None = None
         """For each edit a function, its arguments and their count. Being flat, it gives the
         garbage collector nothing more to scan."""
+        self._derived: list[tuple[int, Callable[[int], None], int]] = []
 
     def edited(self, *undo: Any) -> None:
         """`undo` is a function and its arguments."""
@@ -120,6 +121,11 @@ class Journal:
             self.edits_at_first_read = self.edits
         self.shape_reads[value] = sizes or self.shape_reads.get(value, False)
 
+    def on_roll_back(self, forget: Callable[[int], None], argument: int) -> None:
+        """For what is worked out from the graph as it is now, and is void if that is undone."""
+        if self._undo is not None:
+            self._derived.append((self.edits, forget, argument))
+
     def begin(self) -> Savepoint:
         """From here on, edits can be undone. End with `keep` or `roll_back`."""
         outer = self._undo
@@ -129,6 +135,8 @@ class Journal:
 
     def keep(self, savepoint: Savepoint) -> None:
         self._undo = savepoint.undo
+        if self._undo is None:
+            self._derived.clear()
 
     def roll_back(self, savepoint: Savepoint) -> None:
         log, self._undo = self._undo or [], None
@@ -137,6 +145,9 @@ class Journal:
             undo, *arguments = log[-count:]
             del log[-count:]
             undo(*arguments)
+        while self._derived and self._derived[-1][0] > savepoint.edits:
+            _, forget, argument = self._derived.pop()
+            forget(argument)
         self._undo, self.edits = savepoint.undo, savepoint.edits
         self.unstated_edits, self.held_edits = savepoint.unstated_edits, savepoint.held_edits
         del self.events[savepoint.events :]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import networkx as nx
@@ -21,13 +21,10 @@ if TYPE_CHECKING:
     from tfgraft_api.graph.function import Function
     from tfgraft_api.graph.graph import Graph
     from tfgraft_api.graph.node import Node
+    from tfgraft_api.graph.shape_cache import Inference
 
 _INTERFACE = "api_implements"
 _STRUCTURE = {"_Arg", "_Retval", "NoOp"}
-
-
-def _without_a_host(graph: Graph) -> None:
-    raise StatusError(Code.FAILED_PRECONDITION, "shapes are known only while a plugin runs.")
 
 
 class Library:
@@ -43,8 +40,8 @@ class Library:
         self.templates: dict[str, FunctionDef] = {}
         """Functions with type parameters, which pass through untouched."""
         self.gradients = FunctionDefLibrary()
-        self.infer_shapes: Callable[[Graph], None] = _without_a_host
-        """Set by the host. It fills in `Value.inferred_shape` throughout a graph."""
+        self.inference: Inference | None = None
+        """Set by the host."""
         self._functions: dict[str, Function] = {}
 
     def __contains__(self, name: str) -> bool:

@@ -4,21 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
 
 from tensorflow.core.framework.tensor_shape_pb2 import TensorShapeProto
 
-
-class Symbol:
-    """A size that is known only at run time. Sizes are equal if they are the same symbol."""
-
-    __slots__ = ()
-
-    def __repr__(self) -> str:
-        return "?"
-
-
-Dim: TypeAlias = int | Symbol
+from tfgraft_api.graph.size import Dim, Symbol, product
 
 
 class Shape(tuple[Dim, ...]):
@@ -45,6 +34,16 @@ class Shape(tuple[Dim, ...]):
     def size(self) -> int | None:
         """The number of elements, if known."""
         return None if (sizes := self.static) is None else math.prod(sizes)
+
+    @property
+    def product(self) -> Dim:
+        """The number of elements, known or not."""
+        return product(self)
+
+    @property
+    def usual(self) -> Shape:
+        """The sizes when the tensor is not empty. A -1 in a reshape may be 1 when it is."""
+        return Shape(size.usual if isinstance(size, Symbol) else size for size in self)
 
     def as_list(self) -> list[int | None]:
         return [dim if isinstance(dim, int) else None for dim in self]

@@ -81,6 +81,13 @@ PRODUCTS = (
 )
 """Sums of products, whose order TensorFlow leaves open."""
 FUSED_BATCH_NORMS = names("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
+ACTIVATIONS = names("Elu Erf Erfc Relu Relu6 Selu Sigmoid Softplus Tanh")
+CORRECTLY_ROUNDED = names("""
+    Abs Add AddV2 Cast Ceil Floor LeakyRelu Maximum Minimum Mul Neg RealDiv Square
+    SquaredDifference Sub
+""")
+"""Element by element, with a result that is the same number wherever in a tensor it lies."""
+PADS = names("MirrorPad Pad PadV2")
 POOLS = names("AvgPool AvgPool3D MaxPool MaxPool3D")
 REDUCTIONS = names("All Any Max Mean Min Prod Sum")
 """They take a tensor and then the axes to reduce."""

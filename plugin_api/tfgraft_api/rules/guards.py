@@ -65,6 +65,8 @@ class Guards:
             self._settled[node] = sizes
             if node.is_removed:  # By hand, since the read. Any input may have led to it.
                 stack += [(each.output, True) for each in node.graph.find(*ops.INPUTS)]
+            elif passed := node.graph.shapes.passed.get(value):
+                stack.append((passed, sizes))
             elif node.op in ops.INPUTS:
                 yield node, sizes
             elif not node.is_fed:
@@ -83,7 +85,7 @@ class Guards:
         guard = source.graph.add(
             "EnsureShape", [value], {"shape": wanted}, name=name, device=source.device
         )
-        guard.output.inferred_shape = value.inferred_shape
+        source.graph.shapes.inherit(guard.output, value)
         for node, index in list(value.uses):
             if node is not guard and node.op != "_Retval":
                 source.graph.set_input(node, index, guard.output)
@@ -139,6 +141,8 @@ def _sets_its_own_shape(value: Value, sizes: bool) -> bool:
         return True
     if node.op in _FIXED_SHAPE or (not sizes and node.op in _FIXED_RANK):
         return True
+    if node.op == "Transpose" and not sizes:
+        return node.inputs[1].constant is not None
     if node.op == "Reshape" and (target := node.inputs[1].constant) is not None:
         return not sizes or bool((target.array >= 0).all())
     return False

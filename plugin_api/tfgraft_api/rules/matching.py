@@ -129,8 +129,9 @@ class _Matcher:
         so_far = Match(so_far.captures, (*so_far.nodes, node), so_far.roots, so_far.single_use)
         yield from self._all(operation.arguments, inputs, so_far)
         commutes = node.op in ops.COMMUTATIVE and node.inputs[0].dtype is not tf.string
-        if commutes and len(inputs) == 2 and inputs[0] is not inputs[1]:
-            yield from self._all(operation.arguments, inputs[::-1], so_far)
+        if commutes and node.inputs[0] is not node.inputs[1] and len(operation.arguments) == 2:
+            swapped = _group_inputs(operation.arguments, node.inputs[::-1]) or ()
+            yield from self._all(operation.arguments, swapped, so_far)
 
     def _all(self, patterns: Sequence[Any], values: Sequence[Any], so_far: Match) -> list[Match]:
         found = [so_far]

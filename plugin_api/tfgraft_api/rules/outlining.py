@@ -125,7 +125,7 @@ def _hand_over(work: Collection[Node], outputs: list[Value], call: Node) -> None
     results = {old: output_of(call, port) for port, old in enumerate(outputs)}
     for old, new in results.items():
         new.dtype = old.dtype
-        new.inferred_shape = old.inferred_shape
+        graph.shapes.inherit(new, old)
     kept = [node for node in work if node.is_preserved]
     for node in work:
         for target in [user for user in node.control_outputs if user not in work]:

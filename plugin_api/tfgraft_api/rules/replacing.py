@@ -312,7 +312,7 @@ def _inherit_shapes(
     """Not an older value: what is known of the node may hold only where the node runs."""
     for old, new in zip(outputs, values, strict=False):
         if new is not None and new.node in made:
-            new.inferred_shape = old.inferred_shape
+            new.node.graph.shapes.inherit(new, old)
 
 
 def _check_types(dtypes: Sequence[Any], values: Sequence[Value | None]) -> None:

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfgraft.runtime.inference import infer_shapes
+from tfgraft.runtime.inference import infer_graph
 from tfgraft.testing.literals import random_array
 from tfgraft.testing.running import INIT, Trial
 from tfgraft.tools.conformance.cases import Case
@@ -99,7 +99,7 @@ def _fetch_only(name: str, graph: Graph) -> None:
 
 def _cut(name: str, graph: Graph) -> None:
     value = graph.value(name)
-    infer_shapes(graph)
+    infer_graph(graph)
     attrs = {"dtype": value.dtype, "shape": value.inferred_shape}
     source = graph.add("Placeholder", (), attrs, name="input")
     graph.replace_uses(value, source.output)

@@ -8,10 +8,13 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
-from tfgraft_api import Dim, DType, Expr, Node, Replacement, Symbol, Value, op
-from tfgraft_passes.sizes import OrOne, factorize
-from tfgraft_passes.symbolic_shapes import SymbolicShapes
+from tfgraft_api.graph.node import Node, Value
+from tfgraft_api.graph.order import bottom_up
+from tfgraft_api.graph.size import Dim, OneIfEmpty, Symbol, factorize
+from tfgraft_api.graph.tensor import DType
+from tfgraft_api.rules.expression import Expr, Replacement, op
 
 _MOST_SOURCES = 128
 _MOST_USES = 64
@@ -24,32 +27,33 @@ class _Source(NamedTuple):
 
 class Spelling(NamedTuple):
     expression: Replacement
-    reads: frozenset[Value]
+    reads: frozenset[Value] = frozenset()
     """The tensors whose shapes it takes."""
-    cost: int
+    cost: int = 0
     """In ops."""
 
 
-class SizeSources:
+class SizeReader:
     """A size is read from the first tensor upstream that has it, and whose shape is taken anyway.
 
     So reading it never needs another input or branch, and breaks none of the runtime's fusions.
+    With `anywhere`, any tensor upstream will do. Make one for each run of a pass.
     """
 
-    def __init__(self, shapes: SymbolicShapes) -> None:
-        self._symbolic = shapes
+    def __init__(self, anywhere: bool = False) -> None:
+        self._anywhere = anywhere
         self._above: dict[Node, Mapping[Dim, _Source]] = {}
 
-    def scalar(self, size: Dim, at: Value, dtype: DType) -> Spelling | None:
+    def scalar(self, size: Dim, at: Value, dtype: DType = tf.int32) -> Spelling | None:
         """The size, from tensors that `at` is computed from."""
         if isinstance(size, int):
-            return Spelling(np.array(size, dtype.as_numpy_dtype), frozenset(), 0)
+            return Spelling(np.array(size, dtype.as_numpy_dtype))
         if source := self._source(size, at):
             shape, axis = op.Shape(source.tensor, out_type=dtype), source.axis
             read = op.StridedSlice(shape, [axis], [axis + 1], [1], shrink_axis_mask=1)
             return Spelling(read, frozenset([source.tensor]), 1)
-        if isinstance(size, OrOne):
-            if (both := self._scalars([size.size, size.other], at, dtype)) is None:
+        if isinstance(size, OneIfEmpty):
+            if (both := self._scalars(size.parts, at, dtype)) is None:
                 return None
             return _joined(op.Maximum(both[0].expression, op.Sub(1, both[1].expression)), both, 2)
         number, unknown = factorize([size])
@@ -59,18 +63,17 @@ class SizeSources:
             return None
         return _joined(reduce(op.Mul, [part.expression for part in parts]), parts, len(parts) - 1)
 
-    def vector(self, sizes: Sequence[Dim], at: Value, dtype: DType) -> Spelling | None:
+    def vector(self, sizes: Sequence[Dim], at: Value, dtype: DType = tf.int32) -> Spelling | None:
         if all(isinstance(size, int) for size in sizes):
-            return Spelling(np.array(sizes, dtype.as_numpy_dtype), frozenset(), 0)
+            return Spelling(np.array(sizes, dtype.as_numpy_dtype))
         for source in filter(None, (self._source(size, at) for size in sizes)):
-            if self._symbolic.of(source.tensor) == tuple(sizes):
-                whole = op.Shape(source.tensor, out_type=dtype)
-                return Spelling(whole, frozenset([source.tensor]), 0)
+            if source.tensor.shape == tuple(sizes):
+                return Spelling(op.Shape(source.tensor, out_type=dtype), frozenset([source.tensor]))
         if (parts := self._scalars(sizes, at, dtype)) is None:
             return None
         return _joined(op.Pack([part.expression for part in parts]), parts, 1)
 
-    def target(self, sizes: Sequence[Dim], at: Value, dtype: DType) -> Replacement | None:
+    def target(self, sizes: Sequence[Dim], at: Value, dtype: DType = tf.int32) -> Replacement:
         """For a `Reshape` to those sizes of a tensor that is sure to have as many elements."""
         if sum(isinstance(size, Symbol) for size in sizes) == 1 and 0 not in sizes:
             sizes = [size if isinstance(size, int) else -1 for size in sizes]
@@ -82,29 +85,27 @@ class SizeSources:
         return parts if len(parts) == len(sizes) else None
 
     def _source(self, size: Dim, at: Value) -> _Source | None:
-        source = self._sources(at.node).get(size)
-        return None if source is None or source.tensor.node.is_removed else source
+        def merged(node: Node) -> Mapping[Dim, _Source]:
+            return reduce(_merged, map(self._with_own, _operands(node)), {})
 
-    def _sources(self, start: Node) -> Mapping[Dim, _Source]:
-        stack = [start]
-        while start not in self._above:
-            node = stack[-1]
-            operands = node.inputs if node.is_pure else ()
-            if waiting := [value.node for value in operands if value.node not in self._above]:
-                stack += waiting
-            elif stack.pop() not in self._above:
-                self._above[node] = reduce(_merged, map(self._with_own, operands), {})
-        return self._above[start]
+        found = bottom_up(at.node, lambda n: (v.node for v in _operands(n)), merged, self._above)
+        if (source := found.get(size)) is None or source.tensor.node.is_removed:
+            return None
+        return source if (source.tensor.shape or ())[source.axis :][:1] == (size,) else None
 
     def _with_own(self, value: Value) -> Mapping[Dim, _Source]:
-        above = self._above[value.node]
-        if not any(user.op == "Shape" for user, _ in islice(value.uses, _MOST_USES)):
+        above, users = self._above[value.node], islice(value.uses, _MOST_USES)
+        if not self._anywhere and not any(user.op == "Shape" for user, _ in users):
             return above
         own: dict[Dim, _Source] = {}
-        for axis, size in enumerate(self._symbolic.of(value) or ()):
+        for axis, size in enumerate(value.likely_shape or ()):
             if isinstance(size, Symbol) and size not in above:
                 own.setdefault(size, _Source(value, axis))
         return {**above, **own} if own and len(above) < _MOST_SOURCES else own or above
+
+
+def _operands(node: Node) -> Sequence[Value]:
+    return node.inputs if node.is_pure else ()
 
 
 def _merged(first: Mapping[Dim, _Source], second: Mapping[Dim, _Source]) -> Mapping[Dim, _Source]:

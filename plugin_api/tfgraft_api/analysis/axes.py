@@ -1,0 +1,204 @@
+"""What a node does to its axes, and how far one axis runs through a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from itertools import count
+from typing import NamedTuple, TypeAlias
+
+from networkx.utils import UnionFind
+
+from tfgraft_api import ops
+from tfgraft_api.graph.axes import bodies
+from tfgraft_api.graph.axes.axis_map import Axes, AxisMap, Factor, Role, letters
+from tfgraft_api.graph.axes.table import MAPPERS
+from tfgraft_api.graph.function import Function
+from tfgraft_api.graph.graph import Graph
+from tfgraft_api.graph.node import Node, Value
+from tfgraft_api.graph.order import reachable
+from tfgraft_api.graph.shape import Shape
+from tfgraft_api.graph.size import Dim, Symbol, product, quotient
+
+Operand: TypeAlias = tuple[Node, int]
+"""A node, and the index of one of its inputs."""
+
+
+class Position(NamedTuple):
+    """Where an axis lies in a tensor. The size of `axis` there is `outer * size * inner`."""
+
+    axis: int
+    outer: Dim = 1
+    inner: Dim = 1
+
+
+@dataclass
+class Track:
+    """The nodes that keep the positions along one axis apart, and where that axis is in each."""
+
+    size: Dim
+    positions: dict[Value, Position]
+    nodes: dict[Node, None] = field(default_factory=dict)
+    operands: set[Operand] = field(default_factory=set)
+    """Those of the nodes' operands that have the axis. The others are needed whole."""
+
+    @property
+    def inputs(self) -> dict[Operand, Position]:
+        """Where the axis comes in from other nodes."""
+        found = ((node, index, v) for node in self.nodes for index, v in enumerate(node.inputs))
+        return {
+            (node, index): self.positions[value]
+            for node, index, value in found
+            if (node, index) in self.operands and value.node not in self.nodes
+        }
+
+    @property
+    def outputs(self) -> list[Value]:
+        """The nodes' values that something needs whole."""
+        values = (value for node in self.nodes for value in node.outputs)
+        return [v for v in values if v.node.is_preserved or not self.operands.issuperset(v.uses)]
+
+
+def axis_map(node: Node) -> AxisMap | None:
+    """None for an op that has none, for a fed node, and where a rank that it needs is unknown."""
+    if node.op in MAPPERS:
+        return MAPPERS[node.op](node) if node.is_pure else None
+    return _through(node, functions) if (functions := bodies.functions_of(node)) else None
+
+
+def unguarded(graph: Graph) -> AbstractContextManager[None]:
+    """Within the block, reading shapes sets no guard: for looking ahead, or to choose by speed."""
+    return graph.shapes.unguarded()
+
+
+def follow(
+    value: Value, axis: int, within: Collection[Node] | Callable[[Node], bool] | None = None
+) -> Track:
+    """Follow one axis of a value, up and down, through all nodes or only those `within`."""
+    shape = value.shape
+    if shape is None or not -len(shape) <= axis < len(shape):
+        return Track(Symbol(), {})
+    is_open = within if callable(within) or within is None else set(within).__contains__
+    track = Track(shape[axis], {value: Position(axis % len(shape))})
+
+    def extend(value: Value) -> Iterator[Value]:
+        for node, index in [(value.node, len(value.inputs) + value.port), *value.uses]:
+            if node not in track.nodes and (is_open is None or is_open(node)):
+                yield from _join(track, node, index)
+
+    reachable([value], extend)
+    return track
+
+
+def _join(track: Track, node: Node, index: int) -> list[Value]:
+    """Add the node, which the axis reaches at that operand or result. Gives all that have it."""
+    values, found = [*node.inputs, *node.outputs], axis_map(node)
+    if found is None:
+        return []
+    tensors, start = [*found.operands, *found.results], track.positions[values[index]]
+    if (inside := _factor_at(tensors[index], start, track.size, found.sizes)) is None:
+        return []
+    factor, outer, inner = inside
+    places: dict[int, Position] = {}
+    for at, (value, axes) in enumerate(zip(values, tensors, strict=True)):
+        for axis, factors in enumerate(axes or ()):
+            if factor not in factors:
+                continue
+            sizes = [found.sizes.get(each.name) or 0 for each in factors]
+            cut = factors.index(factor)
+            place = Position(
+                axis, *map(product, ([*sizes[:cut], outer], [inner, *sizes[cut + 1 :]]))
+            )
+            size = (value.shape or Shape())[axis : axis + 1]
+            if factor.broadcasts and size == (1,) and at < len(node.inputs) and at != index:
+                continue
+            if at in places or size != (product([place.outer, track.size, place.inner]),):
+                return []  # It may or may not broadcast, say.
+            places[at] = place
+    new = {values[at]: place for at, place in places.items()}
+    if any(track.positions.get(values[at], new[values[at]]) != p for at, p in places.items()):
+        return []
+    track.positions |= new
+    track.nodes[node] = None
+    track.operands.update((node, at) for at in places if at < len(node.inputs))
+    return list(new)
+
+
+def _factor_at(
+    axes: Axes, position: Position, size: Dim, sizes: Mapping[str, Dim | None]
+) -> tuple[Factor, Dim, Dim] | None:
+    """The factor that holds the axis and is kept apart, and how much of it lies on either side."""
+    factors, outer = axes[position.axis] if axes else (), position.outer
+    if len(factors) == 1:
+        return (factors[0], outer, position.inner) if factors[0].role is Role.APART else None
+    for factor in factors:
+        if (own := sizes.get(factor.name)) is None:
+            break
+        if inner := quotient(own, product([outer, size])):
+            return (factor, outer, inner) if factor.role is Role.APART else None
+        if (outer := quotient(outer, own) or 0) == 0:
+            break
+    return None
+
+
+def _through(call: Node, functions: list[Function]) -> AxisMap:
+    """An axis is kept apart if, in every body, all that touches it keeps it apart."""
+    with bodies.as_called(call, functions) as (arguments, results):
+        passed = len(arguments)
+        links = [
+            link for f in functions for link in _links(f, bodies.returns_results(call, f), passed)
+        ]
+    ranks = [None if shape is None else len(shape) for shape in (*arguments, *results)]
+    recorded = enumerate(call.attrs.get("output_shapes", ()), passed)
+    for at, shape in recorded:  # The runtime may rely on those.
+        links += [[(at, a), _WHOLE] for a, size in enumerate(shape or ()) if isinstance(size, int)]
+    for at in range(passed) if call.op in ops.LOOPS else ():
+        links += [[(at, axis), (passed + at, axis)] for axis in range(ranks[at] or 0)]
+    groups = UnionFind([_WHOLE])
+    for link in links:
+        groups.union(*link, *(_WHOLE for at, _ in link if ranks[at] is None))
+    returned = {groups[at, a] for at in range(passed, len(ranks)) for a in range(ranks[at] or 0)}
+    names, factors = (letters(number)[-1] for number in count(1)), dict[object, Factor]()
+
+    def factor_at(place: tuple[int, int]) -> Factor:
+        group = groups[place]
+        if group == groups[_WHOLE] or group not in returned:
+            return Factor(next(names), Role.WHOLE)
+        return factors.get(group) or factors.setdefault(group, Factor(next(names), Role.APART))
+
+    tensors = [
+        None if rank is None else tuple((factor_at((at, axis)),) for axis in range(rank))
+        for at, rank in enumerate(ranks)
+    ]
+    operands = (*[None] * (len(call.inputs) - passed), *tensors[:passed])
+    return AxisMap(operands, tuple(tensors[passed:][: len(call.outputs)]))
+
+
+_WHOLE = (-1, -1)
+
+
+def _links(function: Function, is_returned: bool, passed: int) -> Iterator[list[tuple[int, int]]]:
+    """Axes that are one, each as the index of an argument or result, and the axis there."""
+    ends = [node.output for node in function.arguments]
+    ends += [node.inputs[0] for node in function.results]
+    for at, start in enumerate(ends):
+        for axis in range(start.rank or 0) if at < passed or is_returned else ():
+            track = follow(start, axis)
+            places = [(at, track.positions[v]) for at, v in enumerate(ends) if v in track.positions]
+            is_apart = all(place[1:] == (1, 1) for _, place in places) and all(
+                _stays_on(track, value, is_returned) for value in track.positions
+            )
+            yield [*((at, place.axis) for at, place in places), *[_WHOLE] * (not is_apart)]
+
+
+def _stays_on(track: Track, value: Value, is_returned: bool) -> bool:
+    """The runtime may rely on a size that an argument declares."""
+    node = value.node
+    if node.op == "_Arg":
+        size = (node.declared_shape or Shape())[track.positions[value].axis :][:1]
+        is_from_track = not any(isinstance(each, int) for each in size)
+    else:
+        is_from_track = node in track.nodes
+    leaving = (user for user, index in value.uses if (user, index) not in track.operands)
+    return is_from_track and all(is_returned and user.op == "_Retval" for user in leaving)

@@ -1,0 +1,171 @@
+"""Sizes that are known only at run time, and what can be proved of them.
+
+Whatever is said of a tensor's sizes holds for every input on which it is computed without an
+error, empty ones too. Equal sizes are one object, so comparing them is cheap.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import count
+from typing import Any, Self, TypeAlias
+from weakref import WeakValueDictionary
+
+_MOST_PARTS = 16
+"""Each layer of a network may add one to a broadcast."""
+_serials = count()
+_derived: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+
+
+class Symbol:
+    """A size that is known only at run time. Two compare equal only if they are sure to be."""
+
+    __slots__ = ("__weakref__", "name", "serial")
+
+    def __init__(self, name: str = "") -> None:
+        self.name, self.serial = name, next(_serials)
+
+    def __mul__(self, other: Dim) -> Dim:
+        is_a_size = isinstance(other, Symbol) or (isinstance(other, int) and other >= 0)
+        return product([self, other]) if is_a_size else NotImplemented
+
+    __rmul__ = __mul__
+
+    @property
+    def usual(self) -> Dim:
+        """What it is in a tensor that is not empty."""
+        return self
+
+    def __repr__(self) -> str:
+        return self.name or "?"
+
+
+Dim: TypeAlias = int | Symbol
+
+
+class _Derived(Symbol):
+    """There is one for each definition."""
+
+    __slots__ = ("parts",)
+    parts: tuple[Any, ...]
+
+    def _printed(self, formula: str) -> str:
+        """A formula of formulas would soon fill a page."""
+        is_nested = any(isinstance(part, _Derived) for part in self.parts)
+        return super().__repr__() if is_nested else formula.format(*self.parts)
+
+    @classmethod
+    def of(cls, *parts: Hashable) -> Self:
+        if (found := _derived.get((cls, parts))) is None:
+            found = _derived[cls, parts] = cls()
+            found.parts = parts
+        assert isinstance(found, cls)
+        return found
+
+
+class _Product(_Derived):
+    """A number, and then symbols."""
+
+    def __repr__(self) -> str:
+        return "*".join(repr(part) for part in self.parts if part != 1)
+
+
+class _Broadcast(_Derived):
+    """Whichever of some symbols is not 1."""
+
+    def __repr__(self) -> str:
+        return self._printed(f"broadcast({', '.join(['{}'] * len(self.parts))})")
+
+
+class _Implied(_Derived):
+    """What a -1 stands for: the first part, unless a factor of the second is 0.
+
+    `Reshape` leaves sizes of 0 out when it works that out. Further parts tell such sizes apart.
+    """
+
+    @property
+    def usual(self) -> Dim:
+        size: Dim = self.parts[0]
+        return size.usual if isinstance(size, Symbol) else size
+
+
+class OneIfEmpty(_Implied):
+    """`max(size, 1 - other)` for the parts `size, other`: the size, or 1 if both are 0."""
+
+    def __repr__(self) -> str:
+        return self._printed("max({}, 1 - {})")
+
+
+def factorize(sizes: Iterable[Dim]) -> tuple[int, Counter[Symbol]]:
+    """The product of the sizes, as a number and the unknown sizes that it is multiplied by."""
+    factors = [f for size in sizes for f in (size.parts if isinstance(size, _Product) else [size])]
+    number = math.prod(factor for factor in factors if isinstance(factor, int))
+    return number, Counter(factor for factor in factors if isinstance(factor, Symbol))
+
+
+def product(sizes: Iterable[Dim]) -> Dim:
+    number, unknown = factorize(sizes)
+    for size in list(unknown.elements()):
+        # Where it differs from its usual value, another factor is 0.
+        if isinstance(size, _Implied) and factorize(size.parts[1:2])[1].keys() <= unknown.keys():
+            others = (unknown - Counter([size])).elements()
+            number, unknown = factorize([number, *others, size.parts[0]])
+    return _multiplied(number, unknown)
+
+
+def quotient(size: Dim, divisor: Dim) -> Dim | None:
+    """The size that gives the first when it is multiplied by the second, if there is one."""
+    (number, unknown), (by, by_unknown) = factorize([size]), factorize([divisor])
+    if not by or number % by or by_unknown - unknown:
+        return None
+    return _multiplied(number // by, unknown - by_unknown)
+
+
+def broadcast(sizes: Sequence[Dim]) -> Dim:
+    if len(sizes) == 2 and (sizes[1] is sizes[0] or sizes[1] == 1):  # Nearly always.
+        return sizes[0]
+    parts: set[Symbol] = set()
+    for size in sizes:
+        if isinstance(size, Symbol):
+            is_opened = isinstance(size, _Broadcast) and len(size.parts) < _MOST_PARTS
+            parts.update(size.parts if isinstance(size, _Broadcast) and is_opened else [size])
+        elif size != 1:
+            return size
+    parts -= {inner for part in parts if isinstance(part, _Broadcast) for inner in part.parts}
+    parts -= {part for part in parts if isinstance(part, OneIfEmpty) and part.parts[0] in parts}
+    return _Broadcast.of(*_in_order(parts)) if len(parts) > 1 else next(iter(parts), 1)
+
+
+def implied_size(source: Iterable[Dim], others: Iterable[Dim]) -> Dim:
+    """What -1 stands for in a reshape of `source`, beside those other sizes."""
+    sides = list(source), list(others)
+    free, spare = ([size for size in side if isinstance(size, Symbol)] for side in sides)
+    fixed, used = (math.prod(size for size in side if isinstance(size, int)) for side in sides)
+    key = tuple(free), tuple(spare), fixed, used
+    held = _multiplied(*factorize(sides[0])) if spare else product(sides[0])
+    if not (usual := quotient(held, _multiplied(*factorize(sides[1])))):
+        return _Derived.of(*key)
+    usual = product([usual])
+    if not spare:
+        return usual
+    if len(spare) == 1 and spare[0] in free:
+        free.remove(spare[0])
+        if not free:
+            return usual
+        if free == [usual] and fixed == used:
+            is_one_already = isinstance(usual, OneIfEmpty) and usual.parts[1] is spare[0]
+            return usual if is_one_already else OneIfEmpty.of(usual, spare[0])
+    return _Implied.of(usual, _multiplied(*factorize(spare)), *key)
+
+
+def _multiplied(number: int, unknown: Counter[Symbol]) -> Dim:
+    if not number or not unknown:
+        return number
+    factors = _in_order(unknown.elements())
+    return factors[0] if number == len(factors) == 1 else _Product.of(number, *factors)
+
+
+def _in_order(symbols: Iterable[Symbol]) -> list[Symbol]:
+    return sorted(symbols, key=lambda symbol: symbol.serial)

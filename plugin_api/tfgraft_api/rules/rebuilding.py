@@ -1,0 +1,160 @@
+"""The same work again: on a part of an axis, in blocks, or with the axes in other places."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tfgraft_api import ops
+from tfgraft_api.analysis.axes import Operand, Track, axis_map
+from tfgraft_api.graph.axes.arrays import AXIS_OPERAND, PER_AXIS
+from tfgraft_api.graph.axes.axis_map import Role
+from tfgraft_api.graph.axes.elements import SPELLED_BY
+from tfgraft_api.graph.node import Node, Value
+from tfgraft_api.graph.order import bottom_up
+from tfgraft_api.graph.size import product
+from tfgraft_api.rules.declining import Decline
+from tfgraft_api.rules.expression import Expr, op
+from tfgraft_api.rules.size_reader import SizeReader
+
+Parts: TypeAlias = Mapping[Operand, Value | Expr]
+
+
+def again(node: Node, *operands: Any, **attrs: Any) -> Expr:
+    """The node's op on other operands, with its attributes unless others are given."""
+    return op[node.op](*operands, **{**node.attrs, **attrs})
+
+
+def rebuild(track: Track, parts: Parts) -> dict[Node, Expr]:
+    """The track's nodes on some positions of its axis: `parts` replaces each of `track.inputs`."""
+    made: dict[Node, Expr] = {}
+    sizes = SizeReader(anywhere=True)
+
+    def sources(node: Node) -> list[Node]:
+        inner = (v.node for index, v in enumerate(node.inputs) if (node, index) in track.operands)
+        return [source for source in inner if source in track.nodes]
+
+    def twin(node: Node) -> Expr:
+        if node.custom_gradient or node.annotations.get("_XlaMustCompile"):
+            raise Decline(f'"{node.name}" has a custom gradient, or is compiled')
+        operands: list[Any] = [
+            made[value.node][value.port]
+            if (node, index) in track.operands and value.node in track.nodes
+            else parts.get((node, index), value)
+            for index, value in enumerate(node.inputs)
+        ]
+        if node.op in SPELLED_BY:
+            operands[SPELLED_BY[node.op]] = _shape_of_part(node, track, parts, sizes)
+        return again(node, *operands)
+
+    for node in track.nodes:
+        bottom_up(node, sources, twin, made)
+    return made
+
+
+def in_blocks(
+    track: Track, starts: Sequence[int], parts: Parts | None = None
+) -> dict[Node, tuple[Any, ...]]:
+    """For `replace_all`: the track's outputs, computed for one block of its axis after another.
+
+    `starts` says where each block but the first begins. The result is right for any size, also
+    one that leaves the last blocks empty. `parts` stands in for operands, before they are cut.
+    """
+    inputs, outputs, parts = track.inputs, track.outputs, parts or {}
+    steps: dict[Value, int] = {}
+    for value in (*(node.inputs[index] for node, index in inputs), *outputs):
+        place = track.positions.get(value)
+        if place is None or place.outer != 1 or not isinstance(place.inner, int):
+            raise Decline("at the region's rim, the axis is missing or interleaved with another")
+        steps[value] = place.inner
+    # oneDNN gives an empty convolution the wrong shape, so later blocks then repeat position 0.
+    repeats = any(_convolves(node) for node in track.nodes)
+    pieces: dict[Value, list[Expr]] = {value: [] for value in outputs}
+    for start, stop in zip([0, *starts], [*starts, None], strict=True):
+        cuts: dict[Value | Expr, Expr] = {}
+        block = dict(parts)
+        for (node, index), (axis, *_) in inputs.items() if starts else ():
+            whole, step = parts.get((node, index), node.inputs[index]), steps[node.inputs[index]]
+            part = _sliced(whole, axis, start * step, None if stop is None else stop * step)
+            if repeats and start:
+                part = op.ConcatV2([_sliced(whole, axis, 0, step), part], axis)
+            block[node, index] = cuts.setdefault(whole, part)
+        made = rebuild(track, block)
+        for value in outputs:
+            piece, axis = made[value.node][value.port], track.positions[value].axis
+            pieces[value] += [
+                _sliced(piece, axis, steps[value], None) if repeats and start else piece
+            ]
+
+    def joined(value: Value) -> Expr:
+        return (
+            op.ConcatV2(pieces[value], track.positions[value].axis) if starts else pieces[value][0]
+        )
+
+    nodes = dict.fromkeys(value.node for value in outputs)
+    return {n: tuple(joined(v) if v in outputs else None for v in n.outputs) for n in nodes}
+
+
+def _convolves(node: Node) -> bool:
+    op_types = {node.op, *node.graph.library.ops_run_by(node.functions)}
+    return not op_types.isdisjoint(ops.CONVOLUTIONS | ops.TRANSPOSED_CONVOLUTIONS | ops.POOLS)
+
+
+def _sliced(x: Value | Expr, axis: int, start: int, stop: int | None) -> Expr:
+    earlier = (1 << axis) - 1
+    bounds = [*[0] * axis, start], [*[0] * axis, stop or 0], [1] * (axis + 1)
+    return op.StridedSlice(
+        x, *bounds, begin_mask=earlier, end_mask=earlier | (stop is None) << axis
+    )
+
+
+def with_axes(node: Node, places: Sequence[int], operands: Sequence[Any]) -> Expr | None:
+    """The node's op, for operands and results in which each axis has moved to its place there.
+
+    Axes with one place are merged, so the op must keep them apart. None if it cannot be done.
+    """
+    found, operands = axis_map(node), list(operands)
+    axes = found and found.results[0]
+    if not axes or len(axes) != len(places) or any(each is None for each in operands):
+        return None
+    is_apart = [[factor.role for factor in axis] == [Role.APART] for axis in axes]
+    if any(places.count(place) > 1 and not is_apart[axis] for axis, place in enumerate(places)):
+        return None
+    is_channels_first = node.attrs.get("data_format", "").startswith("NC")
+    if node.op in ops.FUSED_BATCH_NORMS or node.op in ("BiasAdd", "Softmax", "LogSoftmax"):
+        channels = places[1 if is_channels_first else -1]
+        is_norm_merged = node.op in ops.FUSED_BATCH_NORMS and len(set(places)) < len(places)
+        if channels != max(places) or places.count(channels) > 1 or is_norm_merged:
+            return None
+        if is_channels_first:
+            last = "NDHWC" if "D" in node.attrs["data_format"] else "NHWC"
+            return again(node, *operands, data_format=last)
+    elif node.op in AXIS_OPERAND:
+        given = node.inputs[AXIS_OPERAND[node.op]].array
+        operands[AXIS_OPERAND[node.op]] = np.asarray(np.array(places, given.dtype)[given])
+    elif node.op in PER_AXIS and (entries := node.inputs[1].constant):
+        _, firsts = np.unique(places, return_index=True)
+        operands[1] = entries.array[firsts]
+    elif node.op not in ops.ELEMENTWISE | ops.BROADCASTING | ops.IDENTITIES - {"EnsureShape"}:
+        return None
+    return again(node, *operands)
+
+
+def _shape_of_part(node: Node, track: Track, parts: Parts, sizes: SizeReader) -> Any:
+    """For an op that is told the shape of its result, that of the result for a part."""
+    value, dtype = node.output, node.inputs[SPELLED_BY[node.op]].dtype
+    shape, (axis, outer, inner) = list(value.shape or ()), track.positions[value]
+    shape[axis] = -1
+    if node.op == "Reshape" and all(isinstance(size, int) and size for size in shape):
+        return np.array(shape, dtype.as_numpy_dtype)
+    shape[axis] = product([outer, inner])
+    spelled = [sizes.scalar(size, value, dtype) for size in shape]
+    plain = [(key, place.axis) for key, place in track.inputs.items() if place[1:] == (1, 1)]
+    if not all(spelled) or not plain:
+        raise Decline(f'the sizes of "{node.name}" cannot be computed for a part')
+    target, (key, along) = [each.expression for each in spelled if each], plain[0]
+    part = op.Shape(parts.get(key, key[0].inputs[key[1]]), out_type=dtype)
+    target[axis] = op.Mul(op.GatherV2(part, along, 0), target[axis])
+    return op.Pack(target)
