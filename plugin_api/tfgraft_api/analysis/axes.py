@@ -129,7 +129,10 @@ def _factor_at(
     axes: Axes, position: Position, size: Dim, sizes: Mapping[str, Dim | None]
 ) -> tuple[Factor, Dim, Dim] | None:
     """The factor that holds the axis and is kept apart, and how much of it lies on either side."""
-    factors, outer = axes[position.axis] if axes else (), position.outer
+    factors, outer = (
+        axes[position.axis] if position.axis < len(axes or ()) and axes else (),
+        position.outer,
+    )
     if len(factors) == 1:
         return (factors[0], outer, position.inner) if factors[0].role is Role.APART else None
     for factor in factors:

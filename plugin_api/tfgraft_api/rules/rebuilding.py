@@ -37,8 +37,8 @@ def rebuild(track: Track, parts: Parts) -> dict[Node, Expr]:
         return [source for source in inner if source in track.nodes]
 
     def twin(node: Node) -> Expr:
-        if node.custom_gradient or node.annotations.get("_XlaMustCompile"):
-            raise Decline(f'"{node.name}" has a custom gradient, or is compiled')
+        if node.custom_gradient:
+            raise Decline(f'"{node.name}" has a custom gradient')
         operands: list[Any] = [
             made[value.node][value.port]
             if (node, index) in track.operands and value.node in track.nodes

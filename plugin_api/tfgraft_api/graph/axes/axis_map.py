@@ -99,7 +99,7 @@ def mapped(
     broadcasting: str = "",
     sizes: Mapping[str, Dim | None] | None = None,
 ) -> AxisMap | None:
-    """The map that a text such as "ik,kj->ij" gives for a node, or None if the ranks do not fit.
+    """The map that a text such as "ik,kj->ij" gives for a node, or None if a run does not fit.
 
     A letter is a factor, "(bt)" a product, "1" an axis of size 1, "?" an axis that is unrelated
     to any other, "..." any number of axes, and "_" a tensor of unrelated axes. On each side, the
@@ -107,9 +107,10 @@ def mapped(
     the keywords list its letter, or "." for the run.
     """
     tensors = text.partition("->")[0].split(",")
+    written = tensors + tensors[-1:] * len(node.inputs)
+    # The kernel refuses other ranks than a fixed one, so those need no guard.
     ranks = tuple(
-        None if tensors[min(index, len(tensors) - 1)] == "_" else value.rank
-        for index, value in enumerate(node.inputs)
+        v.rank if "..." in t else None for v, t in zip(node.inputs, written, strict=False)
     )
     found = _parsed(text, ranks, len(node.outputs), summed, whole, window, broadcasting)
     return replace(found, sizes=sizes) if found and sizes else found
@@ -127,13 +128,12 @@ def _parsed(
 ) -> AxisMap | None:
     before, after = text.split("->")
     operands, results = _tensors(before, len(ranks)), _tensors(after, outputs)
-    lengths = []
+    runs = set()
     for tokens, rank in zip(operands, ranks, strict=True):
-        if tokens != ["_"]:
-            if rank is None or (rank < len(tokens) - 1 if "..." in tokens else rank != len(tokens)):
+        if "..." in tokens:
+            if rank is None or rank < len(tokens) - 1:
                 return None
-            lengths.append(rank - len(tokens) + 1 if "..." in tokens else None)
-    runs = {length for length in lengths if length is not None}
+            runs.add(rank - len(tokens) + 1)
     if len(runs) > 1 and "." not in broadcasting:
         return None
     spare = (name for number in count(1) for name in letters(number)[-1:] if name not in text)

@@ -30,7 +30,11 @@ def functions_of(node: Node) -> list[Function]:
         found = [library[name] for name in dict.fromkeys(node.attrs.functions)]
     else:
         return []
-    return [] if any(function.body.shapes.nesting for function in found) else found
+    # XLA compiles anew for each size, so no pass should cut up or look into what it runs.
+    is_compiled = any(
+        each.get("_XlaMustCompile") for each in (node.annotations, *(f.attrs for f in found))
+    )
+    return [] if is_compiled or any(function.body.shapes.nesting for function in found) else found
 
 
 def returns_results(call: Node, function: Function) -> bool:
