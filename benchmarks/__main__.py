@@ -15,7 +15,7 @@ TABLES = {
     "grid": (*PRETRAINED, *KERAS, *RECURRENT),
     "peers": KERAS,
     "cost": ("minilm", "distilgpt2"),
-    "large-graph": ("100,000 nodes",),
+    "large-graph": ("residual", "scaled", "transformer"),
 }
 
 

@@ -85,11 +85,11 @@ def measure_cost(name: str, folder: Folder) -> Row:
 
 
 def measure_large_graph(name: str, folder: Folder) -> Row:
-    small, large = (folder.models / f"residual-{nodes}.pb" for nodes in (10_000, 100_000))
+    small, large = (folder.models / f"{name}-{nodes}.pb" for nodes in (10_000, 100_000))
     for path, nodes in (small, 10_000), (large, 100_000):
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(large_graph.residual_network(nodes).SerializeToString())
+            path.write_bytes(large_graph.GRAPHS[name](nodes).SerializeToString())
     (seconds, nodes), peak = isolated(_graft, large)
     (peer_seconds, peer_nodes), peer_peak = isolated(_grappler, large)
     return {
@@ -111,7 +111,7 @@ def _start_up(path: Path) -> float:
 
 def _graft(path: Path) -> tuple[float, int]:
     optimize, started = tfgraft.optimize, time.process_time()
-    result = optimize(path, inputs=[large_graph.INPUT], outputs=[large_graph.OUTPUT], verify=False)
+    result = optimize(path, outputs=[large_graph.OUTPUT], verify=False)
     return time.process_time() - started, result.report.after.nodes
 
 
