@@ -40,10 +40,9 @@ class Ranges:
         anything, graphs = any_of_type(value.dtype), value.node.graph.library.graphs
         if found == anything or any(each.count(op) for each in graphs for op in ops.IN_PLACE):
             return anything
-        for each in (
-            reachable([value], lambda v: self._operands.get(v, ())) if self._counted else ()
-        ):
-            _ = each in self._counted and self._counted[each].shape  # The read sets the guard.
+        used = reachable([value], lambda v: self._operands.get(v, ())) if self._counted else ()
+        for each in filter(self._counted.__contains__, used):
+            _ = self._counted[each].shape  # The read sets the guard.
         return found
 
     def _compute(self, value: Value) -> Range:
@@ -64,12 +63,10 @@ class Ranges:
         """How many elements go into each result of a reduction, a pooling or a product."""
         if value.op in ops.POOLS:
             return None if value.attrs["padding"] == "EXPLICIT" else math.prod(value.attrs["ksize"])
-        source, given = value.inputs
-        if value.op in ops.PRODUCTS:
-            side, axes = summed_axes(value)
-            source = value.inputs[side]
-        elif given.constant:
-            axes = tuple(given.array.flat)
+        if value.op in ops.PRODUCTS and (summed := summed_axes(value)):
+            source, axes = value.inputs[summed[0]], summed[1]
+        elif value.op not in ops.PRODUCTS and value.inputs[1].constant:
+            source, axes = value.inputs[0], tuple(value.inputs[1].array.flat)
         else:
             return None
         shape = source.likely_shape

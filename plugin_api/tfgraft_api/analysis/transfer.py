@@ -13,7 +13,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tfgraft_api import ops
+from tfgraft_api.analysis.axes import axis_map, unguarded
 from tfgraft_api.analysis.intervals import ANYTHING, Range, any_of_type, float_info
+from tfgraft_api.graph.axes.axis_map import Role
 from tfgraft_api.graph.node import Value
 
 Transfer: TypeAlias = Callable[..., Range]
@@ -46,7 +48,7 @@ def _approximately(value: Value, x: Range, floor: float = 0) -> Range:
     if not value.dtype.is_floating:
         return ANYTHING
     x *= Range(1 - error_of(value), 1 + error_of(value))
-    error = floor * error_of(value)
+    error = floor * error_of(value) + 2 * float(float_info(value.dtype).tiny)
     signs = Range(0 if x.low >= 0 else -inf, 0 if x.high <= 0 else inf, True)
     return (x + Range(-error, error)) & signs
 
@@ -55,7 +57,8 @@ def _monotonic(function: Callable[[Any], Any], is_exact: bool = False) -> Transf
     """A kernel may make any of its results out of NaN."""
 
     def transfer(value: Value, x: Range) -> Range:
-        x = ANYTHING if x.may_be_nan else x
+        overflows = value.op.startswith("Erf") and not _square(value, x).is_finite  # In float64.
+        x = ANYTHING if x.may_be_nan or overflows else x
         with np.errstate(all="ignore"):
             ends = [float(function(np.float64(end))) for end in (x.low, x.high)]
         found = ANYTHING if np.isnan(ends).any() else Range(min(ends), max(ends), x.may_be_nan)
@@ -152,10 +155,11 @@ def _mean(value: Value, x: Range, count: int | None) -> Range:
     return replace(found, may_be_nan=found.may_be_nan or is_coarse or not count)
 
 
-def _product(value: Value, x: Range, y: Range, count: int | None) -> Range:
-    if any(operand.dtype is not value.dtype for operand in value.inputs):
+def _product(value: Value, x: Range, *rest: Any) -> Range:
+    summed = summed_axes(value)
+    if summed is None or any(operand.dtype is not value.dtype for operand in value.inputs):
         return ANYTHING
-    side, axes = summed_axes(value)
+    (side, axes), (y, count) = summed, rest
     other, weights = (y, x)[side] | _ZERO, value.inputs[side].constant
     if not (weights and count and value.dtype.name in ("float32", "float64") and (x | y).is_finite):
         return _sum(value, (x | _ZERO) * (y | _ZERO), count)
@@ -182,11 +186,21 @@ def _sum_of(value: Value, *terms: Range) -> Range:
     return _accumulated(value, reduce(operator.add, parts), len(terms))
 
 
-def summed_axes(value: Value) -> tuple[int, tuple[int, ...]]:
+def summed_axes(value: Value) -> tuple[int, tuple[int, ...]] | None:
     """The operand of a product that may be its weights, and the axes of it that are summed."""
     if value.op in ops.CONVOLUTIONS:
         return 1, tuple(range({"Conv2D": 3, "Conv3D": 4}.get(value.op, 2)))
     side = int(value.inputs[0].constant is None)
+    if value.op == "Einsum":
+        with unguarded(value.node.graph):
+            found = axis_map(value.node)
+        tensors = [
+            [factor for (factor,) in axes or ()] for axes in (found.operands if found else ())
+        ]
+        sums = [{factor for factor in each if factor.role is not Role.APART} for each in tensors]
+        if len(sums) != 2 or sums[0] != sums[1] or any(f.role is Role.WHOLE for f in sums[0]):
+            return None
+        return side, tuple(axis for axis, factor in enumerate(tensors[side]) if factor in sums[0])
     flag = (("transpose_a", "transpose_b") if value.op == "MatMul" else ("adj_x", "adj_y"))[side]
     return side, (-1 if value.attrs[flag] == side else -2,)
 
@@ -270,6 +284,6 @@ _row("AddN", _ALL, _sum_of)
 _row("Cumsum Sum", _FIRST, _sum)
 _row("AvgPool AvgPool3D Mean", _FIRST, _mean)
 _row("Max MaxPool MaxPool3D Min", _FIRST, lambda _, x, n: x if n and x.is_finite else ANYTHING)
-_row(ops.MATRIX_PRODUCTS | ops.CONVOLUTIONS, _ALL, _product)
+_row(ops.MATRIX_PRODUCTS | ops.CONVOLUTIONS | {"Einsum"}, _ALL, _product)
 _row([f"{op}:0" for op in ops.FUSED_BATCH_NORMS], _ALL, _batch_norm)
 COUNTING = ops.POOLS | ops.PRODUCTS | {"Cumsum", "Max", "Mean", "Min", "Sum"}

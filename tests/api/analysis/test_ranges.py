@@ -14,7 +14,7 @@ from tfgraft.runtime.item import HostItem
 from tfgraft.testing import assert_rewrites, parse_graph
 from tfgraft_api import EXACT, Graph, Interface, Settings, analysis, decline, op, rule
 from tfgraft_api.analysis import Range, Ranges
-from tfgraft_api.analysis.intervals import any_of_type
+from tfgraft_api.analysis.intervals import any_of_type, float_info
 
 raw = tf.raw_ops
 INPUTS = """
@@ -49,6 +49,7 @@ def hosted(graph):
         ("Max(mask, 1)", Range(0, 1)),
         ("Max(mask, 0)", Range(-inf, inf, NAN)),
         ("MatMul(mask, [[1.0, -2.0], [3.0, -1.0], [-1.0, 0.5], [1.0, 1.0]])", Range(-3, 5)),
+        ("Einsum(mask, mask, equation='ab,cb->ac')", Range(0, 4)),
         ("Mul(centered, Rsqrt(spread))", Range(-2, 2, NAN)),
         ("Mul(x, Rsqrt(spread))", Range(-inf, inf, NAN)),
         ("GatherV2([2.0, -3.0], ids, 0)", Range(-3, 2)),
@@ -110,6 +111,15 @@ FLOATS = (tf.float32, tf.float32, tf.float64, tf.float16, tf.bfloat16)
 INTEGERS = (tf.int32, tf.int64, tf.int8, tf.uint8)
 MAGNITUDES = (0, 1e-40, 1e-20, 1e-7, 0.1, 0.5, 1, 1, 3, 7.9, 17, 88.5, 1e4, 2**31, 1e20, 3e38, inf)
 SIDE = 8
+EQUATIONS = (
+    "ab,bc->ac",
+    "ab,cb->ca",
+    "...b,...b->...",
+    "ab,ab->",
+    "ab,cd->ad",
+    "aa,bb->",
+    "aa,ab->b",
+)
 EACH_OP_AS_IT_IS = tf.compat.v1.ConfigProto(
     graph_options={"place_pruned_graph": True, "rewrite_options": {"disable_meta_optimizer": True}}
 )
@@ -170,6 +180,8 @@ ON_NUMBERS = [
     *_steps("All Any", lambda f, x, y, z, rng: f(free(x) <= y[0], 0)),
     *_steps("Select SelectV2", lambda f, x, y, z, rng: f(~(x < y), y, z)),
     lambda x, y, z, rng: x * x,
+    lambda x, y, z, rng: tf.einsum(rng.choice(EQUATIONS), x, y),
+    lambda x, y, z, rng: tf.einsum("ab->a", x),
     lambda x, y, z, rng: tf.function(tf.maximum)(x, y),
     lambda x, y, z, rng: tf.while_loop(lambda n, _: n < 2, lambda n, a: (n + 1, a - y), (0, x))[1],
     lambda x, y, z, rng: tf.add_n([x, y, z]),
@@ -197,10 +209,12 @@ ON_NUMBERS = [
     lambda x, y, z, rng: raw.Bucketize(input=tf.cast(x, tf.float32), boundaries=[-1, 0, 2]),
     lambda x, y, z, rng: tf.compat.v1.cond(x[0, 0] > 0, lambda: y, lambda: -z),
 ]
+FUNCTIONS = """
+    Sqrt Rsqrt Reciprocal Inv Floor Ceil Round Exp Log Sin Cos Elu Softplus Sigmoid Tanh Erf Erfc
+"""
 ON_FLOATS = [
     *_steps(
-        """Sqrt Rsqrt Reciprocal Inv Floor Ceil Rint Exp Log Sin Cos Elu Softplus Sigmoid Tanh Erf
-        Erfc Softmax LogSoftmax IsNan IsFinite""",
+        f"{FUNCTIONS} Rint Softmax LogSoftmax IsNan IsFinite",
         lambda f, x, y, z, rng: f(x),
     ),
     *_steps(
@@ -234,7 +248,7 @@ def weights(y, shape):
 
 
 def random_range(rng, dtype):
-    scale = rng.choice([MAGNITUDES, MAGNITUDES[4:12], MAGNITUDES[4:9]])
+    scale = rng.choice([MAGNITUDES, MAGNITUDES[4:12], MAGNITUDES[4:9], (0, 1, inf)])
     low, high = sorted(rng.choice(scale) * rng.choice([-1, 1, 1]) for _ in range(2))
     if dtype.is_floating:
         return Range(low, high, rng.random() < 0.1).stored_as(dtype)
@@ -313,3 +327,17 @@ def test_the_kernels_keep_to_the_ranges(seeds):
     proved = Counter()
     assert [found for seed in seeds for found in violations(seed, proved)] == []
     assert len(proved) > 70
+
+
+@pytest.mark.parametrize("dtype", FLOATS[1:], ids=lambda dtype: dtype.name)
+def test_approximations_keep_to_the_ranges_at_every_magnitude(dtype):
+    largest = float(float_info(dtype).max)
+    sizes = [*MAGNITUDES, *np.linspace(0, 20, 60), *np.geomspace(1 / largest, largest / 2, 60)]
+    sizes += [largest, *(np.log(largest) + np.linspace(-2, 2, 20))]
+    with np.errstate(over="ignore"):
+        x = np.array([*sizes, *np.negative(sizes)]).astype(dtype.as_numpy_dtype)
+    for name in FUNCTIONS.split():
+        graph = parse_graph(f"x = Placeholder({dtype.name}[None]); y = {name}(x)")
+        for number, result in zip(x.tolist(), _call(name, x).numpy().tolist(), strict=True):
+            found = Ranges({graph.value("x"): Range(number, number)}).of(graph.value("y"))
+            assert found.may_be_nan if np.isnan(result) else result in found, (name, number, result)
