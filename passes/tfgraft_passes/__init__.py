@@ -78,7 +78,7 @@ PASSES = (
     BuiltinPass("transposes", transposes.RULES, "layout_optimizer"),
     BuiltinPass("padding", padding.RULES, "remapping"),
     BuiltinPass("dilation", dilation.RULES, "remapping"),
-    BuiltinPass("scale-and-shift", batch_norm.RULES, "remapping", aliases=("batch-norm",)),
+    BuiltinPass("scale-and-shift", batch_norm.RULES, "remapping"),
     BuiltinPass("tied-weights", tied_weights.optimize, "layout_optimizer", stage=Stage.FUSE),
     BuiltinPass("matrix-products", matrix_products.RULES, "remapping", stage=Stage.FUSE),
     BuiltinPass("input-scaling", input_scaling.RULES, "remapping", stage=Stage.FUSE),

@@ -13,8 +13,6 @@ class BuiltinPass:
     """The field of `OptimizerConfigs` through which another plugin turns this pass off."""
     stage: Stage = Stage.SIMPLIFY
     is_default: bool = True
-    aliases: tuple[str, ...] = ()
-    """Further names that options take."""
 
     def init_graph(self, params: OptimizerRegistrationParams) -> None:
         params.device_type = ANY_DEVICE

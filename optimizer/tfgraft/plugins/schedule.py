@@ -95,7 +95,7 @@ class Schedule:
 
 
 def built_in_pass(name: object) -> BuiltinPass | None:
-    return next((each for each in PASSES if name in (each.name, *each.aliases)), None)
+    return next((each for each in PASSES if name == each.name), None)
 
 
 def apart_from_built_ins(located: Located) -> Located:
@@ -105,14 +105,8 @@ def apart_from_built_ins(located: Located) -> Located:
     )
 
 
-def _real_names(names: Iterable[str]) -> list[str]:
-    return [found.name if (found := built_in_pass(name)) else name for name in names]
-
-
 def schedule(options: Options) -> Schedule:
     """Register the passes and plugins that the options ask for."""
-    only = None if options.passes is None else _real_names(options.passes)
-    options = replace(options, passes=only, skip=_real_names(options.skip))
     registry = Registry(options.plugin_timeout, options.plugin_options)
     declared = {each.name: each for each in PASSES}
     every = {each.name: registry.register(each.init_graph, each.name) for each in PASSES}
@@ -134,8 +128,7 @@ def schedule(options: Options) -> Schedule:
             plugin = registry.register(
                 source if callable(source) else apart_from_built_ins(located)
             )
-            followers = _real_names(plugin.params.followed_by)
-            _check_names(followers, list(every), "built-in pass", f"{plugin}: ")
+            _check_names(plugin.params.followed_by, list(every), "built-in pass", f"{plugin}: ")
             others += [plugin, *_followers(plugin, built_in)]
     known = [*every, *skipped, *(plugin.name for plugin in others)]
     _check_names(options.skip, known, "pass or plugin")
@@ -146,7 +139,7 @@ def schedule(options: Options) -> Schedule:
 
 def _followers(plugin: Plugin, built_in: Iterable[Plugin]) -> list[Plugin]:
     by_name = {each.name: each for each in built_in}
-    names = filter(by_name.__contains__, _real_names(plugin.params.followed_by))
+    names = filter(by_name.__contains__, plugin.params.followed_by)
     return [replace(_at(plugin.params.stage, by_name[name]), follows=plugin) for name in names]
 
 

@@ -49,12 +49,12 @@ def test_the_errors_of_a_lossy_run_are_always_shown(report):
 @pytest.mark.parametrize(
     ("options", "runs"),
     [
-        ({"passes": ["batch-norm"]}, True),
-        ({"passes": [], "plugins": ["batch-norm"]}, True),
-        ({"skip": ["batch-norm"]}, False),
+        ({"passes": ["scale-and-shift"]}, True),
+        ({"passes": [], "plugins": ["scale-and-shift"]}, True),
+        ({"skip": ["scale-and-shift"]}, False),
     ],
 )
-def test_a_folded_scale_is_not_called_batch_norm_but_options_take_that_name(options, runs):
+def test_a_folded_scale_is_reported_under_the_name_that_options_take(options, runs):
     model = graph_def("y = Mul(MatMul(Placeholder(float32[1, 2]), random(float32[2, 3])), 2.0)")
     report = tfgraft.optimize(model, verify=False, **options).report
     assert ("Mul" not in report.after.ops) == runs
