@@ -13,7 +13,7 @@ def documented_names():
     """The words in the pages' code spans, without those that only name an argument."""
     text = "".join((DOCS / page).read_text() for page in PAGES)
     prose = re.sub(r"^```.*?^```", "", text, flags=re.MULTILINE | re.DOTALL)
-    spans = (re.sub(r"\([^()]*\)", "", code) for code in re.findall(r"`([^`]+)`", prose))
+    spans = (re.sub(r"\([^()]*\)|\w+=\S*", "", code) for code in re.findall(r"`([^`]+)`", prose))
     return {word for code in spans for word in re.findall(r"\w+", code)}
 
 

@@ -40,7 +40,7 @@ def test_the_rule():
     plugin = example("square_as_product")
     x = "x = Placeholder(float32[None]);"
     assert_rewrites(plugin, f"{x} y = Square(x)", f"{x} y = Mul(x, x)")
-    assert_declines(plugin, "x = Placeholder(int32[2]); y = Square(x)")
+    assert_declines(plugin, "x = Placeholder(int32[2]); y = Square(x)", "int")
 
 
 def test_the_pass_that_uses_shapes():

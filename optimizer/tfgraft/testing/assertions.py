@@ -90,7 +90,9 @@ def assert_declines(
     __tracebackhide__ = True
     read = partial(parse_graph, before, constants)
     graph, _ = _apply(subject, read, accuracy, portable, None, plugin_options)
-    if not has_structure(graph, read()):
+    original = read()
+    marks = [{each.name: each.attrs for each in g.library} for g in (graph, original)]
+    if not has_structure(graph, original) or marks[0] != marks[1]:
         raise AssertionError(f"the graph was changed.\n{_block('got', graph)}")
     reasons = [event.detail for event in graph.library.journal.events if not event.is_change]
     if reason and not any(reason in given for given in reasons):

@@ -59,7 +59,7 @@ def test_a_value_with_other_consumers_stays():
 
 
 def test_a_pattern_does_not_look_through_a_fed_tensor():
-    assert_declines(cancel, X + "n = Neg(x); y = Exp(Neg(n)); feed(x, n)")
+    assert_declines(cancel, X + "n = Neg(x); y = Exp(Neg(n)); feed(x, n)", "is fed")
 
 
 def test_a_fed_constant_is_no_constant():
@@ -68,11 +68,11 @@ def test_a_fed_constant_is_no_constant():
         return x
 
     assert_rewrites(drop_one, X + "y = Exp(Mul(1.0, x))", X + "y = Exp(x)")
-    assert_declines(drop_one, X + "c = Const(1.0); y = Exp(Mul(c, x)); feed(x, c)")
+    assert_declines(drop_one, X + "c = Const(1.0); y = Exp(Mul(c, x)); feed(x, c)", "is fed")
 
 
 def test_attributes_in_a_pattern_must_match():
-    assert_declines(square_as_product, "x = Placeholder(int32[2]); y = Square(x)")
+    assert_declines(square_as_product, "x = Placeholder(int32[2]); y = Square(x)", "has T=int32")
 
 
 def test_control_inputs_of_matched_nodes_carry_over():
@@ -136,7 +136,7 @@ def test_a_stateful_op_is_never_matched():
     def freeze_randomness(shape):
         return op.Fill(shape, 0.5)
 
-    assert_declines(freeze_randomness, "y = RandomUniform([2], dtype=float32)")
+    assert_declines(freeze_randomness, "y = RandomUniform([2], dtype=float32)", "has state")
 
 
 def test_a_snapshot_of_a_reference_variable_is_not_bypassed():
@@ -172,7 +172,7 @@ def test_a_rule_runs_only_where_its_accuracy_is_allowed():
     def subtract_itself(x):
         return op.ZerosLike(x)
 
-    assert_declines(subtract_itself, X + "y = Sub(x, x)", accuracy=Accuracy.ROUNDING)
+    assert_declines(subtract_itself, X + "y = Sub(x, x)", "FAST_MATH", accuracy=Accuracy.ROUNDING)
 
 
 def test_portable_refuses_an_op_that_tflite_may_lack():

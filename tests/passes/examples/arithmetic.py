@@ -25,7 +25,7 @@ EXAMPLES = [
     declines(rules.drop_factor_of_one, of_x("Mul(x, 1)", "complex64"), "not a real 1"),
     declines(rules.drop_factor_of_one, of_x("Mul(x, float32[2, 3](1))"), "broadcast"),
     declines(rules.drop_factor_of_one, of_x("Mul(x, [1])", shape="..."), "broadcast"),
-    declines(rules.drop_factor_of_one, of_x("RealDiv(1, x)")),
+    declines(rules.drop_factor_of_one, of_x("RealDiv(1, x)"), '"x" is fed, not a constant'),
     rewrites(rules.drop_zero_term, of_x("Sub(x, 0)"), X),
     rewrites(rules.drop_zero_term, of_x("AddV2(x, -0.0)"), X),
     rewrites(rules.drop_zero_term, of_x("Add(0, x)", "int64"), of_x("Identity(x)", "int64")),
@@ -60,7 +60,7 @@ EXAMPLES = [
     rewrites(rules.negate_equality, of_two("LogicalNot(Equal(x, z))"), of_two("NotEqual(x, z)")),
     rewrites(rules.negate_equality, of_two("LogicalNot(NotEqual(x, z))"), of_two("Equal(x, z)")),
     declines(rules.negate_equality, of_two("Equal(x, z); n = LogicalNot(y); keep(y)"), "needed"),
-    declines(rules.negate_equality, of_two("LogicalNot(Less(x, z))")),
+    declines(rules.negate_equality, of_two("LogicalNot(Less(x, z))"), "comes from Less"),
     *(
         rewrites(rules.drop_reduction_over_no_axes, of_x(f"{name}(x, int32([]))"), X)
         for name in ("Sum", "Mean", "Prod", "Max", "Min")

@@ -1,4 +1,4 @@
-from tests.passes.example import declines, rewrites
+from tests.passes.example import but_for, declines, rewrites
 from tests.passes.layer_notation import graph
 from tfgraft_api import ROUNDING
 from tfgraft_passes.transformers import attention_blocks, scores
@@ -38,12 +38,17 @@ EXAMPLES = [
         accuracy=ROUNDING,
     ),
     *(
-        declines(scores.optimize, rows(QUERIES.format("w3x4", "b4") + text), accuracy=ROUNDING)
-        for text in (
-            SCORES + SCALED + "; z = Neg(q)",
-            SCORES + SCALED + "; fetch(y, s)",
-            SCORES + "y = Softmax(RealDiv(2.0, s))",
-            "s = BatchMatMulV2(q, q); " + SCALED,
+        declines(
+            scores.optimize, rows(QUERIES.format("w3x4", "b4") + text), cause, accuracy=ROUNDING
+        )
+        for text, cause in (
+            (SCORES + SCALED + "; z = Neg(q)", but_for("; z = Neg(q)")),
+            (SCORES + SCALED + "; fetch(y, s)", but_for("; fetch(y, s)")),
+            (SCORES + "y = Softmax(RealDiv(2.0, s))", but_for("2.0, s", "s, 2.0")),
+            (
+                "s = BatchMatMulV2(q, q); " + SCALED,
+                but_for("q, q", "q, Placeholder(float32[2, 2])"),
+            ),
         )
     ),
     *(
@@ -56,7 +61,11 @@ EXAMPLES = [
                 "m = Placeholder(float32[None, 1024]); " + ATTENTION.format(f"AddV2({PRODUCT}, m)"),
                 "may or may not broadcast",
             ),
-            ("None, 2, 1024, 2", f"s = {PRODUCT}; z = Neg(s); " + ATTENTION.format("s"), ""),
+            (
+                "None, 2, 1024, 2",
+                f"s = {PRODUCT}; z = Neg(s); " + ATTENTION.format("s"),
+                but_for("z = Neg(s); "),
+            ),
         )
     ),
 ]

@@ -135,8 +135,8 @@ EXAMPLES = [
         graph(GROUPED, f"y = AddV2({CONV}, b4)"),
     ),
     declines(keep_grouped_bias_apart, graph(IMAGE, f"y = BiasAdd({CONV}, b4)"), "no grouped"),
-    declines(RULES, graph(ROWS, f"y = RealDiv(s4, {DENSE})")),
-    declines(RULES, graph(ROWS, f"c = {DENSE}; y = Mul(c, s4); feed(c)")),
+    declines(RULES, graph(ROWS, f"y = RealDiv(s4, {DENSE})"), '"s4" is the constant'),
+    declines(RULES, graph(ROWS, f"c = {DENSE}; y = Mul(c, s4); feed(c)"), '"c" is fed'),
     stays(ROWS, f"y = Mul({DENSE}, [1, 1, 1, 2e-38])", "underflow"),
     stays(ROWS, "y = RealDiv(MatMul(x, float32[3, 4](1e30)), 3e38)", "underflow"),
     folds(  # A dead channel's weights are lost in rounding anyway.

@@ -1,6 +1,6 @@
 """The whole-graph passes that remove, merge and fold."""
 
-from tests.passes.example import declines, rewrites
+from tests.passes.example import but_for, declines, rewrites
 from tfgraft_api import EXACT
 from tfgraft_passes import (
     common_subexpressions,
@@ -33,12 +33,20 @@ PRUNING = [
     rewrites(
         pruning.optimize, COUNTS.format("unused = Neg(a)", VARIABLE), COUNTS.format("", VARIABLE)
     ),
-    declines(pruning.optimize, CHECKED + "y = Neg(x, after=[check])"),
-    declines(pruning.optimize, X + "y = Neg(x); z = Abs(x); keep(z)"),
     declines(
-        pruning.optimize, X + "y = Neg(x); z = Abs(x, _grappler_do_not_remove=True); fetch(y)"
+        pruning.optimize,
+        CHECKED + "y = Neg(x, after=[check])",
+        but_for(", after=[check])", "); fetch(y)"),
     ),
-    declines(pruning.optimize, "def f(a: float32): return a\nkeep(f); y = 1"),
+    declines(
+        pruning.optimize, X + "y = Neg(x); z = Abs(x); keep(z)", but_for("keep(z)", "fetch(y)")
+    ),
+    declines(
+        pruning.optimize,
+        X + "y = Neg(x); z = Abs(x, _grappler_do_not_remove=True); fetch(y)",
+        but_for(", _grappler_do_not_remove=True"),
+    ),
+    declines(pruning.optimize, "def f(a: float32): return a\nkeep(f); y = 1", but_for("keep(f); ")),
 ]
 
 RECORDED_SHAPES = [
@@ -47,7 +55,11 @@ RECORDED_SHAPES = [
         X + "y = Abs(Neg(x, _output_shapes=[None]))",
         X + "y = Abs(Neg(x))",
     ),
-    declines(recorded_shapes.optimize, X + "y = Neg(x, _output_shapes=[None])"),
+    declines(
+        recorded_shapes.optimize,
+        X + "y = Neg(x, _output_shapes=[None])",
+        but_for("[None])", "[None]); z = Abs(y)"),
+    ),
 ]
 
 DEPENDENCIES = [
@@ -62,6 +74,7 @@ DEPENDENCIES = [
         start = CheckNumerics(Const(2.0), message="bad", after=[AssignVariableOp(v, 1.0)])
         y = StatefulPartitionedCall([v, start], f=bump, after=[start])
         """,
+        but_for("StatefulPartitionedCall([v, start], f=bump,", "AssignVariableOp(v, start,"),
     ),
     rewrites(dependencies.optimize, X + "y = Neg(IdentityN([1.0, x])[1])", X + "y = Neg(x)"),
     rewrites(
@@ -79,15 +92,26 @@ DEPENDENCIES = [
         CHECKED + "y = Abs(Neg(x, after=[check]), after=[check])",
         CHECKED + "y = Abs(Neg(x, after=[check]))",
     ),
-    declines(dependencies.optimize, X + "t = Identity(x); y = Neg(t); keep(t)"),
-    declines(dependencies.optimize, X + "t = Identity(x); y = Neg(t); feed(t)"),
     declines(
-        dependencies.optimize, X + "y = Neg(Identity(Neg(x, device='/cpu:0'), device='/gpu:0'))"
+        dependencies.optimize, X + "t = Identity(x); y = Neg(t); keep(t)", but_for("; keep(t)")
     ),
-    declines(dependencies.optimize, "y = Neg(Identity(VariableV2(float32[2])))"),
+    declines(
+        dependencies.optimize, X + "t = Identity(x); y = Neg(t); feed(t)", but_for("; feed(t)")
+    ),
+    declines(
+        dependencies.optimize,
+        X + "y = Neg(Identity(Neg(x, device='/cpu:0'), device='/gpu:0'))",
+        but_for("gpu", "cpu"),
+    ),
+    declines(
+        dependencies.optimize,
+        "y = Neg(Identity(VariableV2(float32[2])))",
+        but_for("VariableV2", "Placeholder"),
+    ),
     declines(
         dependencies.optimize,
         BRANCHED + "y = Merge([s, Const([[1.0, 2.0]], after=[Identity(s[1])])])",
+        but_for("Identity(s[1])", "Identity(x)"),
     ),
 ]
 
@@ -99,16 +123,28 @@ COMMON_SUBEXPRESSIONS = [
         X + "n = Neg(Mul(x, 2)); y = Sub(n, n)",
     ),
     rewrites(merge, X + "y = Abs(Neg(x)); z = Neg(x)", X + "z = Neg(x); y = Abs(z)"),
-    declines(merge, X + "y = Neg(x); z = Neg(x)"),
-    declines(merge, X + "y = Sub(Maximum(x, 0), Maximum(0, x))"),
-    declines(merge, X + "y = Sub(Mul(x, 0.0), Mul(x, -0.0))"),
-    declines(merge, X + "y = Sub(LeakyRelu(x, alpha=0.1), LeakyRelu(x, alpha=0.2))"),
-    declines(merge, X + "t = Neg(x); y = Sub(t, Neg(x)); feed(t)"),
-    declines(merge, CHECKED + "y = Sub(Neg(x), Neg(x, after=[check]))"),
+    declines(merge, X + "y = Neg(x); z = Neg(x)", but_for("z = Neg(x)", "z = Abs(Neg(x))")),
     declines(
-        merge, "y = Sub(RandomUniform([2], dtype=float32), RandomUniform([2], dtype=float32))"
+        merge, X + "c = 0.0; y = Sub(Maximum(x, c), Maximum(c, x))", but_for("Maximum", "Mul")
     ),
-    declines(merge, "s = Placeholder(string[2]); y = Add(Add(s, 'a'), Add('a', s))"),
+    declines(merge, X + "y = Sub(Mul(x, 0.0), Mul(x, -0.0))", but_for("-0.0", "0.0")),
+    declines(
+        merge,
+        X + "y = Sub(LeakyRelu(x, alpha=0.1), LeakyRelu(x, alpha=0.2))",
+        but_for("0.2", "0.1"),
+    ),
+    declines(merge, X + "t = Neg(x); y = Sub(t, Neg(x)); feed(t)", but_for("; feed(t)")),
+    declines(merge, CHECKED + "y = Sub(Neg(x), Neg(x, after=[check]))", but_for(", after=[check]")),
+    declines(
+        merge,
+        "n = [2]; y = Sub(RandomUniform(n, dtype=float32), RandomUniform(n, dtype=float32))",
+        but_for("RandomUniform(n, dtype=float32)", "Neg(n)"),
+    ),
+    declines(
+        merge,
+        "s = Placeholder(string[2]); t = 'a'; y = Add(Add(s, t), Add(t, s))",
+        but_for("Add(t, s)", "Add(s, t)"),
+    ),
 ]
 
 fold = constant_folding.optimize
@@ -120,14 +156,22 @@ CONSTANT_FOLDING = [
     rewrites(
         fold, CHECKED + "y = Neg(Const(2, after=[check]))", CHECKED + "y = Const(-2, after=[check])"
     ),
-    declines(fold, "c = 2; y = Neg(c); feed(c)"),
-    declines(fold, "y = Neg(PlaceholderWithDefault(2, shape=[]))"),
+    declines(fold, "c = 2; y = Neg(c); feed(c)", but_for("; feed(c)")),
+    declines(
+        fold,
+        "y = Neg(PlaceholderWithDefault(2, shape=[]))",
+        but_for("PlaceholderWithDefault(2, shape=[])", "2"),
+    ),
     declines(fold, "y = MatMul([[1.0]], [[2.0]])", "may fuse", accuracy=EXACT),
     declines(fold, "y = FloorDiv(1, 0)", "fails"),
     declines(fold, "y = Fill([2**20, 2**20], 1.0)", "too large"),
     declines(fold, "y = Range(0, 50000, 1)", "would add"),
-    declines(fold, "y = RandomUniform([2], dtype=float32)"),
-    declines(fold, "y = ReadFile('absent.txt')"),
+    declines(
+        fold,
+        "y = RandomUniform([2], dtype=float32)",
+        but_for("RandomUniform([2],", "StatelessRandomUniform([2], [1, 2],"),
+    ),
+    declines(fold, "y = ReadFile('absent.txt')", but_for("ReadFile", "StringLength")),
     declines(fold, "y = FakeQuantWithMinMaxArgs([1.0])", "converters"),
 ]
 

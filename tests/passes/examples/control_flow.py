@@ -1,4 +1,4 @@
-from tests.passes.example import declines, rewrites
+from tests.passes.example import but_for, declines, rewrites
 from tfgraft_passes import dependencies, pruning
 from tfgraft_passes.control_flow import conditions, dead_branches, gated_constants, v1_loops
 
@@ -105,11 +105,20 @@ EXAMPLES = [
     declines(
         CONDITIONS,
         FAIL + PASS + X + OK + P + "    y = If(p, [ok], then_branch=succeed, else_branch=fail)",
+        but_for("If(p", "If(ok"),
     ),
-    declines(CONDITIONS, choose("PlaceholderWithDefault(True, shape=[])")),
+    declines(
+        CONDITIONS,
+        choose("PlaceholderWithDefault(True, shape=[])"),
+        but_for("PlaceholderWithDefault(True, shape=[])", "True"),
+    ),
     rewrites(CONDITIONS, while_loop(3), X + "    y = IdentityN([3, x])"),
-    declines(CONDITIONS, while_loop(2)),
-    declines(CONDITIONS, while_loop(3, 'Less(i, 3, after=[CheckNumerics(a, message="bad")])')),
+    declines(CONDITIONS, while_loop(2), but_for("[2, x]", "[3, x]")),
+    declines(
+        CONDITIONS,
+        while_loop(3, 'Less(i, 3, after=[CheckNumerics(a, message="bad")])'),
+        but_for(', after=[CheckNumerics(a, message="bad")]'),
+    ),
     rewrites(
         DEAD,
         X + "    s = Switch(x, True); y = Abs(Merge([Exp(s), Neg(s[1])]))",
@@ -178,10 +187,15 @@ EXAMPLES = [
         X + P + "    y = Merge([Switch(x, p), Mul(x, Switch(2.0, p)[1])])",
         X + P + "    y = Merge([Switch(x, p), Mul(x, 2.0, after=[Identity(Switch(p, p)[1])])])",
     ),
-    declines(GATED, P + "    y = Merge([Switch(1.0, p), Switch(2.0, p)[1]])"),
+    declines(
+        GATED,
+        P + "    y = Merge([Switch(1.0, p), Switch(2.0, p)[1]])",
+        but_for("Switch(1.0, p)", "Neg(Switch(1.0, p))"),
+    ),
     declines(
         GATED,
         X + P + "    s = Switch(x, p); y = Merge([s, Floor(RealDiv(s[1], Switch(41.0, p)[1]))])",
+        but_for("Floor", "Neg"),
     ),
     # After a Merge, a value no longer tells which branch was taken.
     declines(
@@ -192,6 +206,7 @@ EXAMPLES = [
     s = Switch(x, p)
     y = Merge([s, Neg(Merge([s, s[1]]), after=[Identity(Switch(p, p)[1])])])
         """,
+        but_for("Merge([s, s[1]])", "s[1]"),
     ),
     rewrites(LOOPS, v1_loop(0), v1_loop(0, scale="Const(2.0, after=[Identity(si[1])])")),
     rewrites(LOOPS, v1_loop(0, "sa[1]", f"Enter(3, {INVARIANT})"), v1_loop(0, "sa[1]")),

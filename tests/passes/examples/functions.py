@@ -1,4 +1,4 @@
-from tests.passes.example import declines, rewrites
+from tests.passes.example import but_for, declines, rewrites
 from tfgraft_passes import pruning
 from tfgraft_passes.control_flow import invariants
 from tfgraft_passes.functions import arguments, duplicates, interfaces, unused
@@ -131,14 +131,27 @@ EXAMPLES = [
         """,
     ),
     # Variables that trade places are neither constant nor unused.
-    declines(BOTH, loop("return AddV2(i, 1), b, a", start="[1.0, 2.0]", rest="y = Sub(w[1], z)")),
+    declines(
+        BOTH,
+        loop("return AddV2(i, 1), b, a", start="[1.0, 2.0]", rest="y = Sub(w[1], z)"),
+        but_for("1), b, a", "1), a, b"),
+    ),
     declines(
         UNUSED,
         loop('check = CheckNumerics(b, message="bad"); return AddV2(i, 1), a, Exp(b)', start="z"),
+        but_for('check = CheckNumerics(b, message="bad"); '),
     ),
-    declines(UNUSED, loop("return AddV2(i, 1), a, Exp(b)", start="z", rest="fetch(w[1])")),
+    declines(
+        UNUSED,
+        loop("return AddV2(i, 1), a, Exp(b)", start="z", rest="fetch(w[1])"),
+        but_for("fetch(w[1])", "y = Neg(w[1])"),
+    ),
     # As a constant, the divisor would let the runtime multiply by its reciprocal.
-    declines(KNOWN, loop("return AddV2(i, 1), Floor(RealDiv(a, b)), b", start="41.0")),
+    declines(
+        KNOWN,
+        loop("return AddV2(i, 1), Floor(RealDiv(a, b)), b", start="41.0"),
+        but_for("Floor", "Neg"),
+    ),
     declines(
         BOTH,
         """
@@ -147,6 +160,7 @@ EXAMPLES = [
     x = Placeholder(float32[2])
     y = Sub(f(x, 2.0), f(x, 3.0))
         """,
+        but_for("3.0", "2.0"),
     ),
     declines(
         BOTH,
@@ -156,6 +170,7 @@ EXAMPLES = [
     x = Placeholder(float32[2])
     y = f(x, 2.0, x); keep(f)
         """,
+        but_for("; keep(f)"),
     ),
     # Weights are not copied into two branches.
     declines(
@@ -167,6 +182,7 @@ EXAMPLES = [
         return Sub(a, w)"""
         + INPUTS
         + "    y = If(p, [x, random(float32[4096, 2])], then_branch=yes, else_branch=no)",
+        but_for("4096", "4"),
     ),
     rewrites(
         invariants.optimize,
@@ -185,8 +201,13 @@ EXAMPLES = [
     declines(
         invariants.optimize,
         loop("return AddV2(i, 1), Mul(a, GatherV2(b, 5, 0)), b", "Less(Sum(a, 0), 0.0)", "z"),
+        but_for("Less(Sum(a, 0), 0.0)", "Less(i, 3)"),
     ),
-    declines(invariants.optimize, loop("return AddV2(i, 1), Exp(b), Neg(b)", start="z")),
+    declines(
+        invariants.optimize,
+        loop("return AddV2(i, 1), Exp(b), Neg(b)", start="z"),
+        but_for("Neg(b)", "b"),
+    ),
     rewrites(
         DUPLICATES,
         TWINS + INPUTS + "    y = If(p, [x], then_branch=one, else_branch=other); keep(other)",
@@ -201,6 +222,7 @@ EXAMPLES = [
         TWINS.replace("Sub(Exp(b), right)", "Sub(right, Exp(b))")
         + INPUTS
         + "    y = If(p, [x], then_branch=one, else_branch=other)",
+        but_for("Sub(right, Exp(b))", "Sub(Exp(b), right)"),
     ),
     declines(
         DUPLICATES,
@@ -211,6 +233,7 @@ EXAMPLES = [
         return RandomUniform([2], dtype=float32, seed=1)
     y = Sub(StatefulPartitionedCall([], f=one), StatefulPartitionedCall([], f=other))
         """,
+        but_for("RandomUniform([2], dtype=float32, seed=1)", "Fill([2], 1.0)"),
     ),
     declines(
         interfaces.optimize,
@@ -220,6 +243,7 @@ EXAMPLES = [
         return Neg(a)
     y = f(Placeholder(float32[2]))
         """,
+        but_for(portable=False),
         portable=True,
     ),
 ]

@@ -31,8 +31,10 @@ EXAMPLES = [
     declines(fold_padding, conv(AT_THE_END, STRIDED.replace("VALID", "SAME")), "not known"),
     declines(fold_padding, conv(AT_THE_END, weights="w1x1x2x2"), "may not take"),
     declines(fold_padding, conv(AT_THE_END, weights="float32[3, 3, 2, 2](inf)"), "not finite"),
-    declines(fold_padding, conv(f"PadV2(x, {ALL_AROUND}, 1)")),
-    declines(fold_padding, conv(f'MirrorPad(x, {ALL_AROUND}, mode="REFLECT")')),
+    declines(fold_padding, conv(f"PadV2(x, {ALL_AROUND}, 1)"), "not the scalar 0.0"),
+    declines(
+        fold_padding, conv(f'MirrorPad(x, {ALL_AROUND}, mode="REFLECT")'), "comes from MirrorPad"
+    ),
     declines(
         fold_padding,
         conv("Pad(x, [[0, 0], [1, 1], [1, 1], [1, 0]])", weights="w3x3x3x2"),

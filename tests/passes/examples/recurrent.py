@@ -43,7 +43,11 @@ EXAMPLES = [
         "p = Placeholder(bool[3]); y = LogicalNot(LogicalAnd(p, p))",
         "p = Placeholder(bool[3]); y = LogicalNot(p)",
     ),
-    declines(repeated_test, "p = Placeholder(bool[3]); y = LogicalAnd(p, LogicalNot(p))"),
+    declines(
+        repeated_test,
+        "p = Placeholder(bool[3]); y = LogicalAnd(p, LogicalNot(p))",
+        "would have to be both",
+    ),
     rewrites(
         idle_dropout_mask,
         "x = Placeholder(float32[None, 3]); y = Neg(Mul(OnesLike(x), x))",

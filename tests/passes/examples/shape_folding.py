@@ -56,7 +56,11 @@ EXAMPLES = [
         of_x("Shape(x)", "..."),
     ),
     declines(rules.share_shape_with_input, of_x("Shape(Relu(x))"), "no earlier value"),
-    declines(rules.share_shape_with_input, of_x("Pack([Shape(x), Shape(Mul(x, [1, 2]))])", "None")),
+    declines(
+        rules.share_shape_with_input,
+        of_x("Pack([Shape(x), Shape(Mul(x, [1, 2]))])", "None"),
+        "no earlier value",
+    ),
     rewrites(rules.fold_rank, of_x("Rank(x)"), guarded(3, guard="None, None, None")),
     declines(rules.fold_rank, of_x("Rank(x)", "..."), "unknown"),
     rewrites(rules.fold_size, of_x("Size(x)", "4, 2"), guarded(8, "4, 2")),

@@ -1,4 +1,4 @@
-from tests.passes.example import declines, rewrites
+from tests.passes.example import but_for, declines, rewrites
 from tests.passes.layer_notation import graph
 from tfgraft_api import ROUNDING
 from tfgraft_passes.transformers import assertions, rows, shape_sharing
@@ -40,16 +40,19 @@ EXAMPLES = [
             "s = Shape(x); b = StridedSlice(s, [0], [1], [1], shrink_axis_mask=1); "
             "y = Equal(Shape(Reshape(x, Pack([b, -1, 4]))), s)"
         ),
+        but_for("Pack([b, -1, 4])", "s"),
     ),
     # The other input may broadcast `x`.
     declines(
         shape_sharing.optimize,
         sequences("z = Placeholder(float32[None, 1, 4]); y = Equal(Shape(AddV2(x, z)), Shape(x))"),
+        but_for("[None, 1, 4]", "[4]"),
     ),
     # The first reshape fails unless the two inputs are of one size.
     declines(
         shape_sharing.optimize,
         sequences("z = Placeholder(float32[None, 4]); y = Reshape(Reshape(x, Shape(z)), [-1])"),
+        but_for("Shape(z)", "Shape(x)"),
     ),
     pair(
         rows.optimize,
@@ -62,8 +65,11 @@ EXAMPLES = [
         declines(rows.optimize, sequences(DENSE + text), reason, accuracy=ROUNDING)
         for text, reason in (
             ("y = Tanh(d)", "as many reshapes"),
-            ("y = Reshape(Max(d, [1], keep_dims=True), [-1, 4])", ""),
-            ("y = Reshape(AddV2(d, w1x2x4), [-1, 4])", ""),
+            ("y = Reshape(Max(d, [1], keep_dims=True), [-1, 4])", but_for("(d, [1]", "(d, [2]")),
+            (
+                "y = Reshape(AddV2(d, w1x2x4), [-1, 4])",
+                but_for("AddV2(d, w1x2x4)", "AddV2(d, 1.0)"),
+            ),
         )
     ),
     rewrites(
@@ -76,6 +82,12 @@ EXAMPLES = [
         sequences(CONDITION + "y = Neg(x, after=[Assert(p, [x], after=[first])])"),
         sequences(CONDITION + "y = Neg(x, after=[NoOp(after=[first])])"),
     ),
-    declines(assertions.optimize, sequences("y = Neg(x, after=[Assert(False, [x])])")),
-    declines(assertions.optimize, sequences(CONDITION + "y = Neg(x, after=[Assert(p, [x])])")),
+    declines(
+        assertions.optimize, sequences("y = Neg(x, after=[Assert(False, [x])])"), "may be false"
+    ),
+    declines(
+        assertions.optimize,
+        sequences(CONDITION + "y = Neg(x, after=[Assert(p, [x])])"),
+        "may be false",
+    ),
 ]

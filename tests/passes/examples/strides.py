@@ -39,6 +39,7 @@ EXAMPLES = [
     declines(
         stride_earlier,
         graph(IMAGE, f"y = Conv2D(Conv2D(x, w3x3x2x2, {VALID}), w1x1x2x4, {SKIPPING})"),
+        "too little is saved",
     ),
     declines(stride_earlier, block(more="; keep(e)"), "needed elsewhere"),
     declines(stride_earlier, block(shortcut="c5x1"), "too little is saved"),

@@ -46,8 +46,12 @@ EXAMPLES = [
             ("y = BatchMatMulV2(x, Pack([t1100x4]), adj_y=True)", "its rank"),
         )
     ),
-    declines(batch_norm.RULES, graph("None, 4", f"{ROWS}y = Mul({FLAGGED}, 0.5)")),
     declines(
-        input_scaling.RULES, graph("None, 4", ROWS + "y = " + FLAGGED.replace("(x", "(Mul(x, v4)"))
+        batch_norm.RULES, graph("None, 4", f"{ROWS}y = Mul({FLAGGED}, 0.5)"), "safe to rewrite"
+    ),
+    declines(
+        input_scaling.RULES,
+        graph("None, 4", ROWS + "y = " + FLAGGED.replace("(x", "(Mul(x, v4)")),
+        "safe to rewrite",
     ),
 ]
