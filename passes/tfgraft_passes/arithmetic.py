@@ -17,7 +17,7 @@ from tfgraft_api import (
     rule,
 )
 
-_ADD = op["Add", "AddV2"]
+_ADD = op[ops.ADDS]
 _BROADCASTS = "the constant might broadcast the other operand to a new shape"
 
 

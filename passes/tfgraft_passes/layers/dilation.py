@@ -22,6 +22,7 @@ from tfgraft_api import (
     const,
     decline,
     op,
+    ops,
     rule,
 )
 from tfgraft_passes.layers.layer import is_shared
@@ -101,7 +102,7 @@ def _element(value: Value, index: tuple[int, ...]) -> tuple[int, _Place | None]:
     """One element as a number, plus the element of some other value unless it is constant."""
     number = 0
     while (own := _constant_at(value, index)) is None:
-        if value.op in ("Add", "AddV2"):
+        if value.op in ops.ADDS:
             terms = sorted(value.inputs, key=lambda term: term.constant is None)
             if (term := _constant_at(terms[0], index)) is None:
                 return number, (value, index)

@@ -28,7 +28,7 @@ class Lookup:
     @classmethod
     def of(cls, result: Value) -> Lookup | None:
         gather = result.inputs[0] if result.op in ops.RESHAPES else result
-        if gather.op not in ("Gather", "GatherV2") or gather.attrs.get("batch_dims"):
+        if gather.op not in ops.GATHERS or gather.attrs.get("batch_dims"):
             return None
         if analysis.is_marked_for_a_compiler(gather.node) or not is_common(gather.dtype):
             return None
@@ -59,7 +59,7 @@ def _before_wrapping(ids: Value, rows: int) -> Value | None:
     if ids.op not in ("Select", "SelectV2"):
         return None
     is_negative, wrapped, plain = ids.inputs
-    if is_negative.op != "Less" or wrapped.op not in ("Add", "AddV2"):
+    if is_negative.op != "Less" or wrapped.op not in ops.ADDS:
         return None
     for step, number in ((is_negative, 0), (wrapped, rows)):
         if step.inputs[0] is not plain or not is_scalar(step.inputs[1].constant, number):

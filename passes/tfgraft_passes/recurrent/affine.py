@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfgraft_api import Array, Tensor, Value, decline
+from tfgraft_api import Array, Tensor, Value, bottom_up, decline, ops
 from tfgraft_passes.recurrent.loops import Loop, plain
 
-_MOST_NODES = 256
+_MOST_PRODUCTS = 256
+_SUMS = ops.ADDS | {"AddN", "BiasAdd"}
 _NOT_AFFINE = "a gate is not a sum of matrix products with constant weights"
 
 
@@ -28,22 +29,19 @@ class AffineReader:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._known: dict[Value, Affine] = {}
-        self._visited = 0
 
     def read(self, value: Value) -> Affine:
-        value = plain(value)
-        if value not in self._known:
-            self._visited += 1  # Which also bounds the recursion.
-            if self._visited > _MOST_NODES:
-                raise decline(_NOT_AFFINE)
-            self._known[value] = self._read(value)
-        return self._known[value]
+        return bottom_up(plain(value), self._terms, self._read, self._known)
+
+    def _terms(self, value: Value) -> list[Value]:
+        is_linear = value.op in _SUMS or value.op in ("Split", "StridedSlice")
+        return [plain(each) for each in value.inputs if is_linear and not self._loop.constant(each)]
 
     def _read(self, value: Value) -> Affine:
         match value.op:
             case "MatMul":
                 return self._product(value)
-            case "Add" | "AddV2" | "AddN" | "BiasAdd":
+            case op_type if op_type in _SUMS:
                 return self._sum(value)
             case "Split" if self._is_column_axis(value.inputs[0]):
                 whole = self.read(value.inputs[1])
@@ -73,7 +71,7 @@ class AffineReader:
             raise decline(_NOT_AFFINE)
         biases = [*(term.bias for term in terms), *(t.array.reshape(-1) for t in tensors if t)]
         products = tuple(product for term in terms for product in term.products)
-        if len(products) > _MOST_NODES:
+        if len(products) > _MOST_PRODUCTS:
             raise decline(_NOT_AFFINE)
         with np.errstate(all="ignore"):
             return Affine(products, sum(biases[1:], start=biases[0]))

@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from tfgraft_api import Function, Graph, Node, Tensor, Value, analysis, calls, decline, ops
+from tfgraft_api import (
+    Function,
+    Graph,
+    Node,
+    Tensor,
+    Value,
+    analysis,
+    calls,
+    decline,
+    ops,
+    reachable,
+)
 from tfgraft_passes.constants import is_scalar
 from tfgraft_passes.control_flow.editing import condition_and_body
 
@@ -53,14 +64,12 @@ class Loop:
 
     def limits(self) -> list[Value | int]:
         """The loop runs as many steps as the least of these, or none."""
-        found: list[Value | int] = []
-        tests = [plain(self.predicate)]
-        for test in tests:
-            if test.op == "LogicalAnd":
-                tests += [part for part in map(plain, test.inputs) if part not in tests]
-            else:
-                found.append(self._limit(test))
-        return list(dict.fromkeys(found))
+
+        def conjuncts(test: Value) -> Iterator[Value]:
+            return map(plain, test.inputs if test.op == "LogicalAnd" else ())
+
+        tests = reachable([plain(self.predicate)], conjuncts)
+        return list(dict.fromkeys(self._limit(test) for test in tests if test.op != "LogicalAnd"))
 
     def _limit(self, test: Value) -> Value | int:
         if test.op in ("Less", "Greater"):
@@ -78,7 +87,7 @@ class Loop:
 
     def _counts_from(self, variable: Variable, counters: set[Value]) -> bool:
         step = plain(variable.next)
-        if step.op not in ("Add", "AddV2") or step.dtype != "int32":
+        if step.op not in ops.ADDS or step.dtype != "int32":
             return False
         others = [value for value in step.inputs if plain(value) not in counters]
         is_increment = len(others) == 1 and is_scalar(self.constant(others[0]), 1)
@@ -139,7 +148,8 @@ def _v1_loop(frame: analysis.V1Loop) -> Loop | None:
     found = [variable for variable in variables if variable]
     if len(found) < len(variables):
         return None
-    region = _v1_region(frame)
+    ends = ("Enter", "RefEnter", "Exit")
+    region = list(reachable(frame.switches, lambda n: () if n.op in ends else n.producers))
     if any(node.custom_gradient for node in region):
         return None
     enters = [node for node in region if node.op == "Enter"]
@@ -169,14 +179,3 @@ def _v1_variable(switch: Node) -> Variable | None:
     (back,) = (value for value in merge.inputs if value.node is not enter)
     finals = [node.output for node in exits]
     return Variable(enter.inputs[0], merge.output, switch.outputs[1], back.inputs[0], finals)
-
-
-def _v1_region(frame: analysis.V1Loop) -> list[Node]:
-    """The loop's nodes, from its `Enter` nodes on."""
-    region = list(frame.switches)
-    seen = set(region)
-    for node in region:
-        if node.op not in ("Enter", "RefEnter", "Exit"):
-            region += [source for source in dict.fromkeys(node.producers) if source not in seen]
-            seen.update(node.producers)
-    return region

@@ -22,6 +22,7 @@ from tfgraft_api import (
     const,
     decline,
     op,
+    ops,
     rule,
 )
 from tfgraft_passes.layers.layer import is_precise, is_shared
@@ -30,7 +31,7 @@ _LARGEST_FACTOR = 16
 _NO_GELU = "it is no float32 or float64 GELU, or it is short already"
 
 _ERFC = op.Erfc("argument").named("gate")
-_TANH = op["Add", "AddV2"](op.Tanh("argument"), 1).named("gate")
+_TANH = op[ops.ADDS](op.Tanh("argument"), 1).named("gate")
 
 
 @rule(
