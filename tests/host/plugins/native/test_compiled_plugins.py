@@ -160,7 +160,8 @@ class TestOptimizing:
         graph_def = small_graph()
         graph_def.node[1].device = "/gpu:1"
         graph_def.node.add(name="kept", op="NoOp")
-        result, facts = spy_on(tmp_path, graph_def, outputs=["y", "middle"], keep=["kept"])
+        names = {"outputs": ["y", "middle"], "keep": ["kept"]}
+        result, facts = spy_on(tmp_path, graph_def, device="CPU", **names)
         (given,) = map(v1.GraphDef.FromString, recorded(facts, "graph"))
         assert {node.name: node.device for node in given.node} == {
             **dict.fromkeys(["x", "y", "kept"], CPU),
