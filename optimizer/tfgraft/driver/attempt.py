@@ -10,10 +10,10 @@ from typing import TypeAlias
 
 from tfgraft.driver.explanation.dumps import PassDumps
 from tfgraft.driver.explanation.names import named_by
-from tfgraft.driver.explanation.records import History
 from tfgraft.driver.portability import Portability
 from tfgraft.driver.summary import ModelStatistics
 from tfgraft.driver.tuning import Decision, Tuner
+from tfgraft.model.history import History
 from tfgraft.model.model import Model, StoredModel
 from tfgraft.model.opening import open_model
 from tfgraft.model.options import Options
@@ -30,6 +30,7 @@ from tfgraft.transforms.converting import Conversion
 from tfgraft.transforms.specializing import specialize
 from tfgraft.transforms.transform import Transform
 from tfgraft_api import Accuracy, Code, Event, Lossy, Settings, StatusError, ops
+from tfgraft_api.analysis.provenance import link_arguments
 from tfgraft_api.graph.node import GUARD_SUFFIX
 
 Progress: TypeAlias = Callable[[str], None]
@@ -80,6 +81,7 @@ def attempt(
 ) -> Attempt:
     progress("Opening the graph")
     model = open_model(original, options, staging.format)
+    histories = list(map(History, model.meta_graphs))
     conversion = Conversion(original, options)
     freezing = Transform("freezing", conversion.freeze)
     devices = {target.tags: target.device for target in conversion.targets}
@@ -88,6 +90,8 @@ def attempt(
     manager.before_pass = lambda each: progress(f"Running {each.name}")
     manager.report_of("preparing").count(manager.nodes - ModelStatistics.of(original).nodes)
     manager.run_pass(Transform("preparing", conversion.prepare))
+    for meta_graph in model.meta_graphs:
+        link_arguments(meta_graph.graph.library)
     portability = Portability(model)
     manager.run_pass(freezing)
     tuner.packing = conversion.packing
@@ -111,15 +115,6 @@ def attempt(
     except PluginError as error:
         raise _with_way_out(error, schedule) from error.__cause__
 
-    histories = [
-        History(
-            meta_graph.tags,
-            meta_graph.graph.library.journal.events,
-            meta_graph.graph.interface,
-            roles(meta_graph),
-        )
-        for meta_graph in model.meta_graphs
-    ]
     notes = [
         note for meta_graph in model.meta_graphs for note in release_notes(meta_graph.graph.library)
     ]
@@ -127,6 +122,8 @@ def attempt(
     guarded_inputs = _guarded_inputs(model)
     manager.after_change = lambda each, graph: None
     manager.run_pass(Transform("writing", lambda model: _write(model, conversion, staging)))
+    for history, meta_graph in zip(histories, model.meta_graphs, strict=True):
+        history.end(meta_graph, roles(meta_graph))
     written = read_model(staging.path)
     manager.report_of("writing").count(ModelStatistics.of(written).nodes - manager.nodes)
 

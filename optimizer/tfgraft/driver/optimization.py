@@ -13,9 +13,9 @@ from typing import Any
 
 from tfgraft.driver.attempt import Attempt, Progress, attempt
 from tfgraft.driver.explanation.dumps import PassDumps
-from tfgraft.driver.explanation.lineage import Lineage, lineages
+from tfgraft.driver.explanation.explainer import Explainer
 from tfgraft.driver.explanation.names import check_names, explain
-from tfgraft.driver.explanation.records import Explanation, History
+from tfgraft.driver.explanation.records import Explanation
 from tfgraft.driver.leaving_out import LeftOut, catching_built_ins
 from tfgraft.driver.side_outputs import check_page, stage_dumps, write_page
 from tfgraft.driver.speed import Speed, measure
@@ -24,6 +24,7 @@ from tfgraft.driver.tuning import Contest, Tuner, tune
 from tfgraft.driver.verifying import Referee, check_flattening
 from tfgraft.execution.timing import check_threads
 from tfgraft.execution.workload import Workload
+from tfgraft.model.history import History
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.options import Options
 from tfgraft.model.staging import Staging, output_format
@@ -59,11 +60,11 @@ class Optimization:
 
     def explain(self, node: str) -> list[Explanation]:
         """What became of the node, and why. Several functions may have a node of that name."""
-        return explain(self.lineages, node)
+        return explain(self.explainers, node)
 
     @cached_property
-    def lineages(self) -> list[Lineage]:
-        return lineages(self.original, self._histories, self.written)
+    def explainers(self) -> list[Explainer]:
+        return [Explainer(self.original, each, self.written) for each in self._histories]
 
     def workloads(self) -> list[Workload]:
         """One call of the original, and the same of the result. Raises `StatusError`."""
@@ -178,8 +179,10 @@ def _stage_result(
     before = ModelStatistics.of(original)
     if flat.model is not chosen:
         specializing = next(each for each in outcome.passes if each.name == "specializing")
-        events = [event for each in flat.events.values() for event in each]
+        events = [event for each in flat.histories.values() for event in each.events]
         specializing.count(ModelStatistics.of(flat.model).nodes - before.nodes, events)
+        for history in outcome.histories:
+            history.prepend(flat.histories[history.tags])
     report = Report(
         before=before,
         after=replace(ModelStatistics.of(outcome.written), path=str(out) if out else None),
@@ -199,17 +202,13 @@ def _stage_result(
         notes=[*left_out.notes.values(), *outcome.notes, *notes],
         seconds=time.perf_counter() - started,
     )
-    histories = [
-        replace(history, events=[*flat.events.get(history.tags, ()), *history.events])
-        for history in outcome.histories
-    ]
     source = _with_paths(original, Path.absolute)  # The current folder may change.
     result = Optimization(
         report,
         source,
         outcome.written,
-        [event for history in histories for event in history.events],
-        histories,
+        [event for history in outcome.histories for event in history.events],
+        outcome.histories,
         options,
         options.files(),
         staging,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tfgraft.model import interfaces
+from tfgraft.model.history import History
 from tfgraft.model.loadable import LoadableMetaGraph
 from tfgraft.model.meta_graphs import MAIN_OP
 from tfgraft.model.model import Format, StoredModel
@@ -21,7 +22,7 @@ from tfgraft.transforms.inlining import inline_around
 from tfgraft.transforms.liveness import remove_dead
 from tfgraft.transforms.swish import unmark_swishes
 from tfgraft.transforms.traces import keep_only_signatures
-from tfgraft_api import Code, Event, StatusError, ancestors, split_name
+from tfgraft_api import Code, StatusError, ancestors, split_name
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Flattened:
     options: Options
     """Its `inputs` are tensors of the main graph."""
     dropped_functions: list[str] = field(default_factory=list)
-    events: dict[tuple[str, ...], list[Event]] = field(default_factory=dict)
+    histories: dict[tuple[str, ...], History] = field(default_factory=dict)
 
 
 def flatten(original: StoredModel, options: Options, target: Format) -> Flattened:
@@ -46,6 +47,7 @@ def flatten(original: StoredModel, options: Options, target: Format) -> Flattene
         inner = [name for name in names if _is_inner(proto, name)]
         outer = [name for name in names if name not in inner]
         meta_graph = open_meta_graph(proto, original, replace(options, inputs=outer))
+        history = flat.histories[meta_graph.tags] = History(meta_graph)
         meta_graph.graph.library.journal.plugin = "specializing"
         if objects := meta_graph.objects:
             unmark_swishes(meta_graph.graph.library, objects)
@@ -57,7 +59,7 @@ def flatten(original: StoredModel, options: Options, target: Format) -> Flattene
         )
         outside = inline_around(meta_graph.graph, inner)
         spellings.add(tuple(outside.get(name, name) for name in names))
-        flat.events[meta_graph.tags] = meta_graph.graph.library.journal.events
+        history.end(meta_graph, {})
         written.append(MetaGraphDef())
         meta_graph.write_to(written[-1])
     if len(spellings) > 1:

@@ -51,6 +51,7 @@ def _merge_duplicates(library: Library, names: Collection[str]) -> None:
     names = set(names) - analysis.compiled_with_random_ops(library)
     kinds: dict[Hashable, int] = {}
     kept: dict[Hashable, Function] = {}
+    ordered: dict[Function, list[Node]] = {}
     alike: dict[str, str] = {}
     """For a duplicate that has to stay, the name of its twin."""
     # Callees go first, so that their callers may then turn out to be equal too.
@@ -58,7 +59,7 @@ def _merge_duplicates(library: Library, names: Collection[str]) -> None:
         name = function.name
         if name not in names or not _is_replaceable(function, callers.get(name, [])):
             continue
-        key = _key(function, kinds, alike)
+        key, ordered[function] = _key(function, kinds, alike)
         first = kept.setdefault(key, function)
         if first is function:
             continue
@@ -66,11 +67,14 @@ def _merge_duplicates(library: Library, names: Collection[str]) -> None:
         if sum(map(needs_its_own_functions, users)) > 1:
             alike[name] = first.name
         elif name not in pinned:
+            _hand_on(ordered[function], ordered[first])
             _merge(function, first, callers)
         elif first.name not in pinned:
+            _hand_on(ordered[first], ordered[function])
             _merge(first, function, callers)
             kept[key] = function
         elif len(work_in(function)) >= _SMALLEST_TO_FORWARD:
+            _hand_on(ordered[function], ordered[first])
             _forward(function, first)
 
 
@@ -94,10 +98,13 @@ def _has_state_of_its_own(node: Node) -> bool:
     return "seed" in node.attrs or node.attrs.get("shared_name") == ""
 
 
-def _key(function: Function, kinds: dict[Hashable, int], alike: Mapping[str, str]) -> Hashable:
+def _key(
+    function: Function, kinds: dict[Hashable, int], alike: Mapping[str, str]
+) -> tuple[Hashable, list[Node]]:
     """Equal only for functions that differ in nothing but the names and order of their nodes.
 
     `kinds` numbers the computations seen so far, which gives each body's nodes the same order.
+    They are returned in that order.
     """
     kind: dict[Node, int] = {}
     waits: dict[Node, frozenset[Node]] = {}
@@ -111,7 +118,8 @@ def _key(function: Function, kinds: dict[Hashable, int], alike: Mapping[str, str
             kind[node] = kinds.setdefault(_describe(node, waits[node], kind, alike), len(kinds))
     numbers = {node: number for number, node in enumerate(sorted(kind, key=kind.__getitem__))}
     attrs = function.attrs.updated({}, without=("_input_shapes",))
-    return attrs, tuple(_describe(node, waits[node], numbers, alike) for node in numbers)
+    described = tuple(_describe(node, waits[node], numbers, alike) for node in numbers)
+    return (attrs, described), list(numbers)
 
 
 def _describe(
@@ -141,6 +149,11 @@ def _as_twins(attribute: FunctionRef | tuple[FunctionRef, ...], alike: Mapping[s
     if isinstance(attribute, FunctionRef):
         return FunctionRef(alike.get(attribute.name, attribute.name), attribute.attrs)
     return tuple(_as_twins(item, alike) for item in attribute)
+
+
+def _hand_on(nodes: list[Node], twins: list[Node]) -> None:
+    for node, twin in zip(nodes, twins, strict=True):
+        node.graph.hand_on(node, twin)
 
 
 def _merge(duplicate: Function, into: Function, callers: dict[str, list[Node]]) -> None:

@@ -12,6 +12,7 @@ from tfgraft_api.analysis.edges import feeds_an_edge, has_chosen_weights
 from tfgraft_api.analysis.effects import free_of_effects
 from tfgraft_api.analysis.flow import invariant_positions, passed_to, unchecked
 from tfgraft_api.analysis.intervals import Range
+from tfgraft_api.analysis.provenance import Origin, origins
 from tfgraft_api.analysis.ranges import Ranges
 from tfgraft_api.analysis.rounding import rounding_sensitive
 from tfgraft_api.analysis.v1_loops import V1Loop, entry_of, v1_loops_in
@@ -26,6 +27,7 @@ __all__ = [
     "Branch",
     "Branches",
     "Factor",
+    "Origin",
     "Position",
     "Range",
     "Ranges",
@@ -47,6 +49,7 @@ __all__ = [
     "is_marked_for_a_compiler",
     "known_sizes",
     "must_stay_a_call",
+    "origins",
     "passed_to",
     "rounding_sensitive",
     "sizes_in",

@@ -168,7 +168,7 @@ class Graph:
         self._insert(node)
         for source in control_inputs:
             self.add_control_edge(source, node)
-        self.note("added", node)
+        self._note_added(node)
         return node
 
     def add_constant(self, value: Any, *, name: str = "Const", device: str = "") -> Value:
@@ -181,8 +181,12 @@ class Graph:
         twin._copy_definition(node)
         twin.device = node.device if device is None else device
         self._insert(twin)
-        node.graph.note("copied", node)
-        self.note("added", twin)
+        if node.graph.library is self.library:
+            twin.provenance.copy_of = (node.provenance,)
+            self.library.journal.note("added", self.function_name, twin.name, twin.op, "")
+            node.graph.note("copied", node, twin.place, twin)
+        else:
+            self._note_added(twin)
         return twin
 
     def redefine(
@@ -217,11 +221,17 @@ class Graph:
 
     def set_input(self, node: Node, index: int, value: Value) -> None:
         old = node._inputs[index]
+        self._set_input(node, index, value)
+        if not old._uses:
+            self.hand_on(old.node, value)
+
+    def _set_input(self, node: Node, index: int, value: Value) -> None:
+        old = node._inputs[index]
         index %= len(node._inputs)
         del old._uses[node, index]
         node._inputs[index] = value
         value._uses[node, index] = None
-        self._edited(node, Graph.set_input, self, node, index, old)
+        self._edited(node, Graph._set_input, self, node, index, old)
 
     def set_inputs(self, node: Node, values: Sequence[Value]) -> None:
         old, node._inputs = node._inputs, list(values)
@@ -248,8 +258,16 @@ class Graph:
         """Point every consumer of `old` at `new`, except `new`'s own node."""
         for node, index in list(old._uses):
             if node is not new.node:
-                self.set_input(node, index, new)
-        self.note("replaced", old.node, new.name)
+                self._set_input(node, index, new)
+        self.hand_on(old.node, new)
+
+    def hand_on(self, node: Node, successor: Node | Value) -> None:
+        """Record what takes the place of a node, in any graph, where no moved edge shows it."""
+        other = successor.node if isinstance(successor, Value) else successor
+        if other is not node:
+            name = successor.name if other.graph is node.graph else other.place
+            node.graph.note("replaced", node, name, other)
+            self.library.journal.append(other.provenance.replaces, node.provenance)
 
     def rename(self, node: Node, name: str) -> None:
         if name in self._nodes:
@@ -286,10 +304,23 @@ class Graph:
             if node.tensor and node.tensor.size > 256:  # Free weights without waiting for the GC.
                 self._set(node, "tensor", None)
 
-    def note(self, action: Action, node: Node, detail: str = "") -> None:
+    def note(
+        self,
+        action: Action,
+        node: Node,
+        detail: str = "",
+        successor: Node | None = None,
+        matched: int = 0,
+    ) -> None:
         """Add to the history that `--explain` and the report draw on."""
-        function = self.function.name if self.function else None
-        self.library.journal.note(action, function, node.name, node.op, detail)
+        journal, function = self.library.journal, self.function.name if self.function else None
+        event = journal.note(action, function, node.name, node.op, detail, matched)
+        other = successor and successor.provenance
+        journal.append(node.provenance.history, (event, other, len(other.history) if other else 0))
+
+    def _note_added(self, node: Node) -> None:
+        node.provenance.made_for = self.library.journal.rewriting
+        self.note("added", node)
 
     def _create(self, name: str) -> Node:
         self._serial += 1

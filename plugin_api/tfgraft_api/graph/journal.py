@@ -11,6 +11,7 @@ from tfgraft_api.accuracy import Promise
 
 if TYPE_CHECKING:
     from tfgraft_api.graph.node import Node, Value
+    from tfgraft_api.graph.provenance import Provenance
 
 Action: TypeAlias = Literal[
     "added",
@@ -70,6 +71,8 @@ class Journal:
         self.plugin = ""
         self.rule = ""
         self.root = ""
+        self.rewriting: list[Provenance] = []
+        """The nodes that are being replaced. Those that are added share this list."""
         self.accuracy: Promise | None = None
         """What is promised of the edits being made."""
         self.records_declines = False
@@ -112,9 +115,17 @@ class Journal:
         op: str,
         detail: str,
         matched: int = 0,
-    ) -> None:
-        fields = (action, function, node, op, detail, self.plugin, self.rule, self.root)
-        self.events.append(Event._make((*fields, self.accuracy, matched)))
+    ) -> Event:
+        plugin, rule, root, accuracy = self.plugin, self.rule, self.root, self.accuracy
+        fields = action, function, node, op, detail, plugin, rule, root, accuracy, matched
+        self.events.append(event := tuple.__new__(Event, fields))  # Half the time of `Event(...)`.
+        return event
+
+    def append(self, items: list[Any], item: object) -> None:
+        """Add to a node's provenance. That is undone like an edit, but does not count as one."""
+        items.append(item)
+        if (log := self._undo) is not None:
+            log += (list.pop, items, 2)
 
     def read_shape(self, value: Value, sizes: bool) -> None:
         if not self.shape_reads:

@@ -94,7 +94,9 @@ class Library:
     def remove(self, function: Function) -> None:
         del self._functions[function.name]
         self.journal.edited(self.add, function)
-        self.journal.note("dropped", function.name, "", "", "")
+        entry = self.journal.note("dropped", function.name, "", "", ""), None, 0
+        for node in function.body.nodes:
+            self.journal.append(node.provenance.history, entry)
 
     def remove_unreachable(self) -> None:
         """Remove the functions that neither the main graph nor a pinned function leads to."""

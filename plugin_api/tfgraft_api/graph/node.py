@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tfgraft_api import ops
 from tfgraft_api.graph.attributes import NO_ATTRIBUTES, Attributes
+from tfgraft_api.graph.provenance import Provenance
 from tfgraft_api.graph.shape import Shape
 from tfgraft_api.graph.tensor import Array, DType, Tensor
 
@@ -37,6 +38,7 @@ class Node:
         "name",
         "op",
         "outputs",
+        "provenance",
         "serial",
         "tensor",
     )
@@ -57,6 +59,8 @@ class Node:
         self.extras = b""
         """The `NodeDef`'s other fields, serialized."""
         self.outputs: Sequence[Value] = ()
+        self.provenance = Provenance()
+        """Passes read `analysis.origins(node)`."""
         self._inputs: list[Value] = []
         self._control_inputs = NO_EDGES
         self._control_outputs = NO_EDGES

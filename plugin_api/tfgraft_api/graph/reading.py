@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
@@ -12,11 +13,13 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.framework.types_pb2 import DT_RESOURCE, DT_STRING
 
+from tfgraft_api import ops
 from tfgraft_api.graph import writing
 from tfgraft_api.graph.attributes import interned
 from tfgraft_api.graph.function import ARG_DEF, EFFECTS, RESOURCE_ID, Function
 from tfgraft_api.graph.interface import split_name
 from tfgraft_api.graph.node import DO_NOT_REMOVE, Node, Value
+from tfgraft_api.graph.provenance import Provenance
 from tfgraft_api.graph.signature import MAX_PORTS, Port, input_ports
 from tfgraft_api.graph.tensor import DType, Tensor
 from tfgraft_api.status import Code, StatusError
@@ -24,6 +27,8 @@ from tfgraft_api.status import Code, StatusError
 if TYPE_CHECKING:
     from tfgraft_api.graph.graph import Graph
     from tfgraft_api.graph.library import Library
+
+_PROVENANCE = attrgetter("provenance")
 
 
 def read_graph_def(graph: Graph, graph_def: GraphDef) -> None:
@@ -36,40 +41,77 @@ def read_graph_def(graph: Graph, graph_def: GraphDef) -> None:
     _read_functions(library, graph_def.library.function)
     _read_nodes(graph, graph_def.node)
     _type_unregistered(graph)
+    record_origins(library)
+
+
+def record_origins(library: Library) -> None:
+    """Take the graph as it is now for the original."""
+    ends = {function.name: _ends(function) for function in library}
+    for graph in library.graphs:
+        function_name = graph.function_name
+        for node in graph.nodes:
+            node.provenance.origin = node.name, function_name, node.op
+            node.provenance.inputs.extend(map(_PROVENANCE, node.producers))
+        for call in library.calls_in(graph):
+            call.provenance.inputs += [end for name in call.functions for end in ends.get(name, ())]
+
+
+def _ends(function: Function) -> list[Provenance]:
+    """What a call waits for: the results, and the effects, which run even if nothing names them."""
+    ends = function.body.find(*(op for op in function.body.op_types if op not in ops.PURE))
+    return [node.provenance for node in ends if node.op != "_Arg" and not node.is_used]
 
 
 def reread_graph_def(graph: Graph, graph_def: GraphDef) -> None:
     """Replace the nodes, and the functions that differ, as one undoable change."""
     library = graph.library
-    changed = []
+    changed, replaced = [], {}
     for proto in graph_def.library.function:
         present = library.get(proto.signature.name)
         if present is not None and writing.function_def(present) != proto:
+            replaced[present.name] = _take_out(present.body)
             library.remove(present)
         if proto.signature.name not in library:
             changed.append(proto)
     _read_functions(library, changed)
+    for function in filter(None, (library.get(proto.signature.name) for proto in changed)):
+        _carry_over(replaced.get(function.name, {}), function.body)
 
-    before = {node.name: (node, _outline(node)) for node in graph.nodes}
-    for node, _ in before.values():
-        graph._withdraw(node)
+    before = _take_out(graph)
     _read_nodes(graph, graph_def.node)
     _type_unregistered(graph)
     graph.shapes.invalidate()
-    for name, (node, outline) in before.items():
+    _carry_over(before, graph)
+    for name, node in before.items():
         if name not in graph:
             graph.departed[name] = (node.device, node.annotations.get("_class", ()))
-            graph.note("removed", node)
-            continue
-        # A GraphDef has no output labels.
-        if graph[name].op == node.op and library.is_unknown(node.op):
-            for value in node.outputs:
+        elif graph[name].op == node.op and library.is_unknown(node.op):
+            for value in node.outputs:  # A GraphDef has no output labels.
                 output_of(graph[name], value.port).label = value.label
-        if _outline(graph[name]) != outline:
-            graph.note("rewritten", node, graph[name].op)
+
+
+def _take_out(graph: Graph) -> dict[str, Node]:
+    nodes = dict(graph._nodes)
+    for node in nodes.values():
+        graph._withdraw(node)
+    return nodes
+
+
+def _carry_over(before: dict[str, Node], graph: Graph) -> None:
+    """A GraphDef has only names, so a node gets the provenance of its namesake."""
     for node in graph.nodes:
-        if node.name not in before:
+        if node.name in before:
+            node.provenance = before[node.name].provenance
+        else:
             graph.note("added", node)
+    for name, old in before.items():
+        if name not in graph:
+            graph.note("removed", old)
+        elif _outline(new := graph[name]) != _outline(old):
+            graph.note("rewritten", old, new.op)
+            for lost, gained in zip(old.inputs, new.inputs, strict=False):
+                if lost.node.name not in graph and gained.node.name not in before:
+                    graph.hand_on(lost.node, gained)
 
 
 def output_of(node: Node, port: int) -> Value:

@@ -13,8 +13,6 @@ from tfgraft_api.rules.guards import Guards
 
 GROWTH_ALLOWANCE = 16 << 10
 """The bytes that one transaction may add to a model's constants."""
-_MOST_HEIRS = 6
-_RUN_A_BODY = ops.LOOPS | ops.PLAIN_CALLS
 
 
 class Ledger:
@@ -30,10 +28,6 @@ class Ledger:
         self.may_grow = False
         self._guards = guards
         self._called: dict[Function, None] = {}
-        self._dissolved: dict[Node, list[Function]] = {}
-        """The loops and calls that were given up, each with the functions that it ran."""
-        self._old_products: list[Node] = []
-        self._heirs: list[Node] = []
         self._freed_bytes = 0
 
     def current(self, value: Value) -> Value:
@@ -50,39 +44,15 @@ class Ledger:
         """Note that a node is about to be redefined or removed."""
         self.released += node.producers
         self._freed_bytes += _size_for_credit(node.tensor)
-        if node.op in ops.PRODUCTS:
-            self._old_products.append(node)
         if node.op not in ops.PURE:
             library = node.graph.library
-            functions = list(filter(None, map(library.get, library.reachable(node.functions))))
+            functions = filter(None, map(library.get, library.reachable(node.functions)))
             self._called.update(dict.fromkeys(functions))
-            if node.op in _RUN_A_BODY:
-                self._dissolved[node] = functions
 
     def settle(self) -> None:
-        if self.absorbed or self._dissolved or self._old_products:
-            self._credit_heirs()
         self._sweep()
         if not self.may_grow:
             self._check_growth()
-
-    def _credit_heirs(self) -> None:
-        """Record which new nodes stand for the old ones: a fused op for a loop, say."""
-        made = [node for node in self.made if not node.is_removed]
-        if any(node.op in _RUN_A_BODY for node in made):
-            self._dissolved.clear()  # It was only rebuilt.
-        is_whole_body = bool(self._dissolved) or any(n.op == "LoopCond" for n in self.absorbed)
-        heirs = _workers(made) if is_whole_body else [n for n in made if n.op in ops.PRODUCTS]
-        self._heirs = heirs[:_MOST_HEIRS]
-        functions = dict.fromkeys(each for run in self._dissolved.values() for each in run)
-        inside = [node for function in functions for node in function.body.nodes]
-        hoisted = [n for n in self._old_products if all(h.graph is not n.graph for h in heirs)]
-        for node in dict.fromkeys([*_unneeded(self.absorbed), *self._dissolved, *inside, *hoisted]):
-            self._credit(node)
-
-    def _credit(self, node: Node) -> None:
-        for heir in self._heirs:
-            node.graph.note("absorbed", node, heir.place)
 
     def _sweep(self) -> None:
         self._remove_unused()
@@ -101,8 +71,6 @@ class Ledger:
             if node.is_used or not is_removable or node.is_preserved:
                 self.affected.append(node)
             else:
-                if node.tensor is not None and node not in self.absorbed:
-                    self._credit(node)  # Weights, which the heirs hold in another form.
                 self.give_up(node)
                 node.graph.remove(node)
         self.released = []
@@ -121,18 +89,6 @@ class Ledger:
         )
         if added > freed + shared + GROWTH_ALLOWANCE:
             raise Decline(f"it would add {added - freed:,} bytes of constants")
-
-
-def _workers(made: list[Node]) -> list[Node]:
-    """Those that do a loop's or a function's work. A choice comes after what it chooses from."""
-    found: list[Node] = []
-    for node in made:
-        branches = filter(None, map(node.graph.library.get, node.functions))
-        inner = [each for branch in branches for each in branch.body.nodes]
-        found += [each for kind in (ops.PRODUCTS, ops.LOOPS) for each in inner if each.op in kind]
-        if inner or node.op in ops.PRODUCTS or node.graph.library.is_foreign(node.op):
-            found.append(node)
-    return found or [node for node in made if node.op not in ("Const", "Identity")][-1:]
 
 
 def _unneeded(nodes: Iterable[Node]) -> dict[Node, None]:

@@ -69,7 +69,6 @@ class Replacer:
         for user, index in uses:
             if user is not new.node:
                 user.graph.set_input(user, index, new)
-        old.node.graph.note("replaced", old.node, new.name)
         self._ledger.affected += users
         self._ledger.released.append(old.node)
 

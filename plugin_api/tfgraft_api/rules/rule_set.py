@@ -87,9 +87,7 @@ class _Driver:
         for rule in self._by_op.get(node.op, ()) if self._journal.explains_mismatch(node) else ():
             if found := mismatch(rule.patterns, node):
                 outer, self._journal.rule = self._journal.rule, rule.name
-                self._journal.note(
-                    "unmatched", self._graph.function_name, node.name, node.op, *found
-                )
+                self._graph.note("unmatched", node, found[0], matched=found[1])
                 self._journal.rule = outer
         return None
 

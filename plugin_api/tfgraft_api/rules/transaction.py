@@ -39,8 +39,9 @@ class Transaction:
     def __enter__(self) -> Transaction:
         journal = self._journal
         self._savepoint = journal.begin()
-        self._outer = journal.accuracy, journal.root, journal.shape_reads
+        self._outer = journal.accuracy, journal.root, journal.rewriting, journal.shape_reads
         journal.accuracy = self._accuracy
+        journal.rewriting = [self._roots[0].provenance] if self._roots else []
         journal.shape_reads = journal.shape_reads.copy()
         for root in reversed(self._roots):
             self._inputs_before[root] = list(root.inputs)
@@ -61,7 +62,7 @@ class Transaction:
         if error is not None:
             return self._roll_back(error)
         journal.keep(self._savepoint)
-        journal.accuracy, journal.root, _ = self._outer
+        journal.accuracy, journal.root, journal.rewriting, _ = self._outer
         self.is_committed = True
         return False
 
@@ -75,7 +76,9 @@ class Transaction:
     ) -> None:
         """Put an equal in the place of a node, or of one output of a node that may stay."""
         if isinstance(old, Value):
+            self._inherit_from(old.node, *absorbed)
             self._replacer(absorbed).replace_value(old, replacement)
+            self._journal.rewriting = []
         elif _only_hands_on(old, replacement) and not self._space.is_overwritten(old):
             self._inputs_before.pop(old, None)  # The commonest edit by far, and one with no duties.
             self._replacer(()).bypass(old, [self._ledger.current(replacement)])
@@ -95,7 +98,9 @@ class Transaction:
         """
         for node in replacements:
             self._inputs_before.pop(node, None)
+        self._inherit_from(*replacements, *absorbed)
         self._replacer(absorbed).replace_nodes(replacements)
+        self._journal.rewriting = []
 
     def merge(self, duplicate: Node, into: Node) -> None:
         """Remove a node that computes what another does, from the same inputs, at the same time."""
@@ -165,6 +170,13 @@ class Transaction:
         self._guard_shapes()
         return Replacer(self._space, self._ledger, absorbed)
 
+    def _inherit_from(self, *nodes: Node) -> None:
+        """For the nodes that this replacement adds, and those added since the one before.
+
+        A constant may be shared by many layers, so it goes with its own readers instead.
+        """
+        self._journal.rewriting += [node.provenance for node in nodes if node.op != "Const"]
+
     def _check_accuracy(self) -> None:
         if self._accuracy is EXACT:
             return
@@ -216,7 +228,7 @@ class Transaction:
         is_declined = isinstance(error, Decline | TooNewError)
         if is_declined and self._roots and journal.records_declines:
             self._roots[0].graph.note("declined", self._roots[0], str(error))
-        journal.accuracy, journal.root, journal.shape_reads = self._outer
+        journal.accuracy, journal.root, journal.rewriting, journal.shape_reads = self._outer
         return is_declined
 
 

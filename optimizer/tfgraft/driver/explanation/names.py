@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from tfgraft.driver.explanation.lineage import Lineage
+from tfgraft.driver.explanation.explainer import Explainer
 from tfgraft.driver.explanation.records import Explanation
 from tfgraft.model.model import StoredModel
 from tfgraft.model.names import find_nodes, unknown_name
@@ -25,12 +25,12 @@ def check_names(original: StoredModel, options: Options) -> None:
                 raise unknown_name("--explain", name, graphs)
 
 
-def explain(lineages: Sequence[Lineage], name: str) -> list[Explanation]:
+def explain(explainers: Sequence[Explainer], name: str) -> list[Explanation]:
     """For each node of that name in the original or, if there is none, in the result."""
-    found = [it.explain(node) for it in lineages for node in find_nodes(it.before, name)]
-    found = found or [it.explain(node) for it in lineages for node in find_nodes(it.after, name)]
+    found = [it.explain(node) for it in explainers for node in find_nodes(it.before, name)]
+    found = found or [it.explain(node) for it in explainers for node in find_nodes(it.after, name)]
     if not found:
-        graphs = [graph for it in lineages for graph in (it.before, it.after)]
+        graphs = [graph for it in explainers for graph in (it.before, it.after)]
         raise unknown_name("--explain", name, graphs)
     return sorted(found, key=lambda each: (not each.now, _ORDER_OF_INTEREST.index(each.outcome)))
 

@@ -1,25 +1,11 @@
-"""What a run records about nodes, and the explanations that are made of it, as plain data."""
+"""Explanations, as plain data."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from tfgraft_api import Event, Interface
-
 Outcome: TypeAlias = Literal["kept", "rewritten", "replaced", "removed", "added"]
-
-
-@dataclass(frozen=True)
-class History:
-    """All that was done to one meta graph, from reading it to writing it."""
-
-    tags: tuple[str, ...]
-    events: Sequence[Event]
-    interface: Interface
-    roles: Mapping[str, str]
-    """For the nodes that signatures name, a phrase such as 'an input of signature "s"'."""
 
 
 @dataclass(frozen=True)

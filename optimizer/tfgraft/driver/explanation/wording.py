@@ -2,65 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from tfgraft.driver.explanation.lives import Life, Moment
-from tfgraft.driver.explanation.records import History, Outcome, Place, Step
+from tfgraft.driver.explanation.records import Outcome, Step
 from tfgraft.model.formatting import place
-from tfgraft_api import Node, ops
-
-_BEFORE_THE_PASSES = "preparing"
-
-
-def step(life: Life, moment: Moment) -> Step:
-    event = moment.event
-    node = place(event.node or life.name, event.function)
-    return Step(event.plugin or _BEFORE_THE_PASSES, event.rule or None, node, _text(life, moment))
+from tfgraft.model.history import History
+from tfgraft_api import Event, Node, ops
 
 
-def _text(life: Life, moment: Moment) -> str:
-    event, other = moment.event, moment.other
+def step(event: Event, is_final: bool = False) -> Step:
+    """`is_final` says whether a replacement ended the node."""
+    node = place(event.node, event.function)
+    return Step(event.plugin or "preparing", event.rule or None, node, _text(event, is_final))
+
+
+def _text(event: Event, is_final: bool) -> str:
     match event.action:
-        case "added":
-            return f'added it, in rewriting "{event.root}"' if event.root else "added it"
-        case "copied" if other:
-            return f'copied it to "{place(other.name, other.function)}"'
         case "rewritten" if event.op in ops.VARIABLES and event.detail not in ops.VARIABLES:
             return "froze the variable, which nothing writes"
+        case "rewritten" if (event.op, event.detail) == ("Const", "ReadVariableOp"):
+            return "moved the constant to the checkpoint"
         case "rewritten" if event.op == event.detail:
             return f"changed the inputs or attributes of the {event.op}"
-        case "rewritten":
-            return f"rewrote the {event.op} as {event.detail}"
-        case "replaced" if moment.is_sharing:
-            return f'shared it: "{event.detail}" holds the same value'
-        case "replaced" if moment not in life.replacements:
+        case "replaced" if not is_final:
             return f'gave its consumers "{event.detail}" instead'
-        case "replaced":
-            return f'replaced it by "{event.detail}"'
-        case "absorbed" if other and other.op in ops.CONDITIONALS:
-            return f'added "{event.detail}", to choose between those when the model runs'
-        case "absorbed" if other and other.op in ops.LOOPS:
-            return f'also kept its work as a loop, "{event.detail}"'
-        case "absorbed" if life.final:
-            return f'moved its work to "{event.detail}"'
-        case "absorbed":
-            return f'fused it into "{event.detail}"'
-        case "renamed":
-            return f'renamed it to "{event.detail}"'
-        case "removed" if other:
+        case "added" if event.root:
+            return f'added it, in rewriting "{event.root}"'
+        case "removed" if event.root not in ("", event.node):
             return f'removed it, as rewriting "{event.root}" left it unused'
-        case "removed" if life.is_shared:
-            return "removed it, once no node that shared it was left"
-        case "removed":
-            return "removed it"
-        case "dropped":
-            return "replaced its function" if life.final else "removed its function"
-    return event.detail
+    return _TEXTS.get(event.action, "{detail}").format(op=event.op, detail=event.detail)
 
 
-def summary(outcome: Outcome, here: Place, now: Sequence[Place]) -> str:
-    names = _named(here, now)
-    is_moved = [(each.node, each.function) for each in now] != [(here.node, here.function)]
+_TEXTS = {
+    "added": "added it",
+    "copied": 'copied it to "{detail}"',
+    "rewritten": "rewrote the {op} as {detail}",
+    "replaced": 'replaced it by "{detail}"',
+    "absorbed": 'fused it into "{detail}"',
+    "renamed": 'renamed it to "{detail}"',
+    "removed": "removed it",
+    "dropped": "removed its function",
+}
+
+
+def move(node: Node, taker: Node, made: Event) -> Step:
+    text = f'moved its work to "{taker.place}"'
+    if taker.op in ops.CONDITIONALS:
+        text = f'added "{taker.place}", to choose between those when the model runs'
+    return Step(made.plugin, made.rule or None, node.place, text)
+
+
+def summary(outcome: Outcome, node: Node, now: Sequence[Node], steps: Sequence[Step]) -> str:
+    names = _named(node, now)
+    is_moved = [each.place for each in now] != [node.place]
     match outcome:
         case "added":
             return "It is new."
@@ -70,47 +64,49 @@ def summary(outcome: Outcome, here: Place, now: Sequence[Place]) -> str:
             return f"It was rewritten, and is now {names}."
         case "rewritten":
             return f"It was rewritten in place, as {now[0].op}."
+        case "replaced" if node.tensor and now[0].tensor and node.tensor.key == now[0].tensor.key:
+            return f"It was shared. Its consumers read an equal constant, {names}."
         case "replaced":
             return f"It was replaced. In its place: {names}."
-    if now:
-        return f"It was removed. Its work is now a part of {names}."
-    return "It was removed, and nothing that was kept needs it."
+    if not now:
+        return "It was removed as unneeded: no output read it."
+    if steps and steps[-1].by == "specializing":
+        return f"It was cut away. What it led to is now {names}."
+    return f"It was folded into {names}."
 
 
-def shared(here: Place, now: Sequence[Place]) -> str:
-    return f"It was shared. Its consumers read an equal constant, {_named(here, now)}."
-
-
-def fused(
-    by: str, here: Place, now: Sequence[Place], choosers: Sequence[Place], reasons: Sequence[str]
-) -> str:
-    """`reasons` are that pass's for leaving the loops among `now`."""
-    products = [each for each in now if each.op not in ops.LOOPS]
+def fused(by: str, node: Node, now: Sequence[Node], declines: Sequence[Step]) -> str:
+    """`declines` are those of the loops among `now`."""
     loops = [each for each in now if each.op in ops.LOOPS]
+    choosers = [each for each in now if each.op in ops.CONDITIONALS]
+    products = [each for each in now if each not in (*loops, *choosers)]
     if not (products and loops and choosers):
-        return f"It was fused by {by} into {_named(here, [*now, *choosers])}."
+        return f"It was fused by {by} into {_named(node, now)}."
+    reasons = [f" As for the loop, {each.text}." for each in declines if each.by == by]
     return (
-        f"It was fused by {by} into {_named(here, products)}. A loop, {_named(here, loops)}, "
-        f"does the same work, and at each call {_named(here, choosers)} runs one of the two."
-    ) + (f" As for the loop, {reasons[-1]}." if reasons else "")
+        f"It was fused by {by} into {_named(node, products)}. A loop, {_named(node, loops)}, "
+        f"does the same work, and at each call {_named(node, choosers)} runs one of the two."
+    ) + "".join(reasons[-1:])
 
 
-def _named(here: Place, others: Sequence[Place]) -> str:
-    return " and ".join(f'"{_seen_from(here, each)}" ({each.op})' for each in others)
+def _named(node: Node, others: Sequence[Node]) -> str:
+    here = node.graph.function_name
+    return " and ".join(
+        f'"{each.name if each.graph.function_name == here else each.place}" ({each.op})'
+        for each in others
+    )
 
 
-def _seen_from(here: Place, other: Place) -> str:
-    return other.node if other.function == here.function else place(other.node, other.function)
-
-
-def why_it_stays(node: Node, history: History, was_declined: bool) -> str:
+def why_it_stays(
+    node: Node, history: History, declines: Sequence[Step], looked_at: Iterator[Node]
+) -> str:
+    """A rule gives its reason at its pattern's last node, which may be among `looked_at`."""
     if role := _role(node, history):
-        return f"It is preserved, as {role}."
-    return "" if was_declined else "No rule's pattern fitted it."
-
-
-def see_also(consumer: Node) -> str:
-    return f'Rules also looked at its consumer "{consumer.name}" ({consumer.op}).'
+        return f" It is preserved, as {role}."
+    reason = "" if declines else " No rule's pattern fitted it."
+    if consumer := next(looked_at, None):
+        reason += f' Rules also looked at its consumer "{consumer.name}" ({consumer.op}).'
+    return reason
 
 
 def _role(node: Node, history: History) -> str | None:

@@ -12,6 +12,7 @@ from tfgraft.plugins.registry import Plugin
 from tfgraft_api import Code, Graph, Interface, Node, StatusError
 from tfgraft_api.accuracy import objection
 from tfgraft_api.graph.compatibility import Compatibility, features_in
+from tfgraft_api.graph.reading import record_origins
 
 
 class PluginWarning(RuntimeWarning):
@@ -51,6 +52,7 @@ def _read(graph_def: GraphDef) -> Graph:
     graph.library.versions.CopyFrom(graph_def.versions)
     graph.library.templates = {stub.signature.name: stub for stub in graph_def.library.function}
     graph.assign(graph_def)
+    record_origins(graph.library)
     graph.library.compatibility = Compatibility(features_in(graph.library))
     graph.touched.clear()  # No plugin is to blame for these nodes.
     return graph

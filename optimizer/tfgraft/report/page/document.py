@@ -94,7 +94,7 @@ def render_page(result: Optimization) -> str:
         error_columns=error_columns,
         percent=percent,
         speed_lines=speed_lines(speed) if speed else [],
-        drawing=drawing_data(result.lineages, report.passes, times),
+        drawing=drawing_data(result.explainers, report.passes, times),
         style=_assets("page.css"),
         layout_library=_assets(*_LAYOUT_LIBRARY),
         script=_assets(*_SCRIPTS),

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from tfgraft.driver.explanation.lineage import Lineage
+from tfgraft.driver.explanation.explainer import Explainer
 from tfgraft.driver.explanation.records import Step
 from tfgraft.model.formatting import attribute, place, spec
 from tfgraft.model.shapes import Known, trace_everything
@@ -21,21 +21,21 @@ _MARKS = {"replaced": "removed"}
 
 
 def drawing_data(
-    lineages: Sequence[Lineage], passes: Sequence[PassReport], times: Times | None
+    explainers: Sequence[Explainer], passes: Sequence[PassReport], times: Times | None
 ) -> dict[str, Any]:
     """Graphs and nodes refer to each other by index. What many nodes repeat is in `shared`."""
-    sides = [(it, side, getattr(it, side)) for it in lineages for side in _SIDES]
+    sides = [(it, side, getattr(it, side)) for it in explainers for side in _SIDES]
     drawing = _Drawing([graph for *_, main in sides for graph in main.library.graphs])
     profiles = dict(zip(_SIDES, times.profiles, strict=True)) if times else {}
-    timed = [it for it in lineages if times and set(it.history.tags) == times.tags]
-    busiest = _busiest((timed or lineages)[0])
+    timed = [it for it in explainers if times and set(it.history.tags) == times.tags]
+    busiest = _busiest((timed or explainers)[0])
     graphs: list[dict[str, Any]] = []
     nodes: list[dict[str, Any]] = []
-    for lineage, side, main in sides:
+    for explainer, side, main in sides:
         known = trace_everything(main.library)
-        profile = profiles[side] if lineage in timed else None
+        profile = profiles[side] if explainer in timed else None
         seconds = seconds_by_place(profile, main) if profile else {}
-        tags = f" [{', '.join(lineage.history.tags)}]" if len(lineages) > 1 else ""
+        tags = f" [{', '.join(explainer.history.tags)}]" if len(explainers) > 1 else ""
         for graph in main.library.graphs:
             graphs.append(
                 {
@@ -46,7 +46,7 @@ def drawing_data(
                     "opSeconds": profile and profile.op_seconds,
                 }
             )
-            nodes += (drawing.node(node, lineage, known, seconds) for node in _drawn(graph))
+            nodes += (drawing.node(node, explainer, known, seconds) for node in _drawn(graph))
     return {
         "graphs": graphs,
         "nodes": nodes,
@@ -63,11 +63,11 @@ class _Drawing:
         self.shared: dict[Hashable, int] = {}
 
     def node(
-        self, node: Node, lineage: Lineage, known: dict[Value, Known], seconds: dict[str, float]
+        self, node: Node, explainer: Explainer, known: dict[Value, Known], seconds: dict[str, float]
     ) -> dict[str, Any]:
-        story, library = lineage.explain(node), node.graph.library
-        is_before = library is lineage.before.library
-        twins = lineage.survivors(node) if is_before else [lineage.origin(node)]
+        story, library = explainer.explain(node), node.graph.library
+        is_before = library is explainer.before.library
+        twins = explainer.survivors(node) if is_before else [explainer.origin(node)]
         called = filter(None, map(library.get, dict.fromkeys(node.functions)))
         optional = {
             "inputs": [(self._nodes[value.node], value.port) for value in node.inputs],
@@ -119,10 +119,10 @@ def _attributes(node: Node) -> tuple[tuple[str, str], ...]:
     return tuple((name, attribute(value)) for name, value in values.items())
 
 
-def _busiest(lineage: Lineage) -> Graph:
+def _busiest(explainer: Explainer) -> Graph:
     """Where the outputs are computed. A Keras export has its whole network in one function."""
-    main = lineage.before
-    names = sorted(lineage.history.interface.fetched_names)
+    main = explainer.before
+    names = sorted(explainer.history.interface.fetched_names)
     needed = ancestors(main[name] for name in names if name in main)
     called = main.library.reachable(name for node in needed for name in node.functions)
     work = {main: list(needed)} | {

@@ -9,7 +9,7 @@ from typing import Any
 
 from tfgraft.execution.graph_index import GraphIndex
 from tfgraft.execution.tracing import Kernel
-from tfgraft.tools.profiling.origins import origin_of
+from tfgraft.tools.profiling.call_sites import call_site_of
 from tfgraft.tools.profiling.records import NodeTime, OpTime, ScopeTime
 
 
@@ -17,7 +17,7 @@ def by_node(kernels: Sequence[Kernel], graph: GraphIndex) -> list[NodeTime]:
     total = sum(kernel.seconds for kernel in kernels)
     return [
         NodeTime(
-            **origin_of(kernel.name, graph)._asdict(),
+            **call_site_of(kernel.name, graph)._asdict(),
             op=kernel.op,
             fused_ops=kernel.fused_ops,
             input_shapes=kernel.input_shapes,

@@ -60,6 +60,7 @@ class _Freezer:
         self._pinned = library.pinned
         is_portable = library.compatibility.is_portable
         self._recognized = recognized_functions(library) if is_portable else set()
+        self._variables = {f: v.node for v, f in frozen.items() if v.node.graph is library.main}
         self._requests: dict[str, dict[_Binding, list[Node]]] = defaultdict(dict)
 
     def main_values(self) -> dict[Value, Frozen]:
@@ -106,6 +107,10 @@ class _Freezer:
             calls.detach_from_twins(function)
         self.rewrite(body, values)
         _remove_unused(values)
+        for value, found in values.items():
+            is_holder = value.op not in ops.FORWARDERS and not value.node.is_removed
+            if is_holder and found in self._variables:
+                body.hand_on(self._variables[found], value.node)
 
     def rewrite(self, graph: Graph, values: dict[Value, Frozen]) -> None:
         """Rewrite the uses of values that were handles, and note what is asked of callees."""

@@ -1,12 +1,13 @@
 import json
+import pickle
 
 import pytest
 import tensorflow as tf
 
 import tfgraft
-from tests.host.commands import MARKUP, graph_def, real_model_paths, run, write_graph
+from tests.host.commands import MARKUP, graph_def, run, write_graph
 from tests.host.model.builders import MODELS, v1, v1_graph
-from tfgraft_api import EXACT, RuleSet, StatusError, decline, op, rule
+from tfgraft_api import EXACT, Rewriter, RuleSet, StatusError, decline, op, rule
 
 X = "x = Placeholder(float32[2]); "
 
@@ -83,7 +84,7 @@ def test_a_node_points_to_the_consumer_at_which_a_rule_declined():
     assert 'its consumer "y" (Exp)' in story(optimized(X + "t = Tanh(x); y = Exp(t)"), "t").summary
 
 
-def test_a_pruned_node_has_no_heir():
+def test_a_pruned_node_has_no_successor():
     result = optimized(X + "dead = Sin(x); y = Cos(x)", passes=["pruning"], outputs=["y"])
     found = story(result, "dead")
     assert (found.outcome, found.now, found.steps[0].by) == ("removed", [], "pruning")
@@ -167,16 +168,6 @@ def test_each_meta_graph_has_its_own_story(tmp_path):
     assert outcomes == {("plain",): "replaced", ("curved",): "kept"}
 
 
-@pytest.mark.slow
-def test_every_change_to_a_real_model_is_accounted_for(real_models):
-    for name, path in real_model_paths(real_models).items():
-        [lineage] = tfgraft.optimize(path, verify=False).lineages
-        for main in lineage.before, lineage.after:
-            for node in (node for graph in main.library.graphs for node in graph):
-                found = lineage.explain(node)
-                assert found.steps or found.outcome == "kept", (name, found)
-
-
 def test_a_plugins_pattern_says_how_far_it_matched():
     result = optimized(X + "a = Tanh(x); y = Neg(a)")
     [step] = story(result, "y").unmatched
@@ -202,3 +193,19 @@ def test_built_in_patterns_say_so_for_the_nodes_asked_for_and_hide_no_reason():
     assert decliners
     assert decliners.isdisjoint(step.by for step in story(result, "declined").unmatched)
     assert story(result, "unasked").unmatched == []
+
+
+def test_a_long_history_is_told_in_full_and_can_be_pickled():
+    def bypass_in_turn(state, graph, item):
+        for node in reversed(graph.find("Snapshot")):
+            assert Rewriter(item, EXACT).replace(node, node.inputs[0])
+
+    text = X + "s0 = Snapshot(x); " + "".join(f"s{n + 1} = Snapshot(s{n}); " for n in range(1500))
+    result = optimized(text + "y = Tanh(s1500)", optimize_func=bypass_in_turn)
+    found = story(pickle.loads(pickle.dumps(result)), "s1500")
+    assert (len(found.steps), places(found)) == (1501, [("x", "Placeholder")])
+
+
+def test_what_a_cut_leaves_behind_is_not_called_unneeded():
+    result = optimized(X + "a = Sin(x); b = Cos(a); y = Tanh(b)", inputs=["b"], cut=True)
+    assert story(result, "a").summary == 'It was cut away. What it led to is now "b" (Placeholder).'

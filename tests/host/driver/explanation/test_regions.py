@@ -1,6 +1,7 @@
 """The histories of nodes that went together: a fused loop, and constants that were merged."""
 
 import pytest
+import tensorflow as tf
 
 import tfgraft
 from tests.host.commands import graph_def
@@ -14,10 +15,10 @@ def fused(cell=None, **sizes):
 
 
 def stories(result, is_wanted):
-    [lineage] = result.lineages
-    nodes = [node for graph in lineage.before.library.graphs for node in graph if is_wanted(node)]
+    [explainer] = result.explainers
+    nodes = [node for graph in explainer.before.library.graphs for node in graph if is_wanted(node)]
     assert nodes
-    return list(map(lineage.explain, nodes))
+    return list(map(explainer.explain, nodes))
 
 
 def is_of_the_cell(node):
@@ -30,7 +31,7 @@ def test_a_cell_and_its_kernels_lead_to_the_fused_op(v1):
     for found in stories(fused(v1=v1, length=5, batch=2), is_of_the_cell):
         assert [each.op for each in found.now] == ["BlockLSTM"], found
         assert found.summary.startswith("It was fused by lstm into")
-        assert (found.steps[-1].by, found.steps[-1].text[:13]) == ("lstm", "fused it into")
+        assert (found.steps[-1].by, found.steps[-1].text[:14]) == ("lstm", "moved its work")
 
 
 @pytest.mark.parametrize("v1", [True, False])
@@ -38,7 +39,7 @@ def test_a_loop_that_stays_beside_the_fused_op_is_told_of(v1):
     for found in stories(fused(lstm_cell(32), units=32, v1=v1), is_of_the_cell):
         assert [each.op for each in found.now] == ["BlockLSTM", "StatelessWhile", "StatelessIf"]
         assert "one of the two. As for the loop, it runs only for batches" in found.summary
-        assert "kept its work as a loop" in found.steps[-2].text
+        assert "to choose between those" in found.steps[-1].text
 
 
 def test_a_loop_that_is_left_is_not_called_fused():
@@ -55,7 +56,7 @@ def test_a_merged_constant_says_that_it_was_shared():
     result = tfgraft.optimize(graph_def(text + "y = Pow(Atan2(x, a), b)"), verify=False)
     [found] = result.explain("b")
     assert found.summary == 'It was shared. Its consumers read an equal constant, "a" (Const).'
-    assert [step.text for step in found.steps] == ['shared it: "a" holds the same value']
+    assert [step.text for step in found.steps] == ['replaced it by "a"']
 
 
 @pytest.mark.parametrize("model", ["tiny_cnn", "tiny_cnn.pb"])
@@ -64,3 +65,29 @@ def test_a_constant_that_was_merged_and_folded_stays_with_its_own_layer(model):
     epsilons = stories(result, lambda node: node.name.endswith("batchnorm/add/y"))
     layers = [[place.node.split("/")[1] for place in each.now] for each in epsilons]
     assert layers == [["conv2d"], ["depthwise_conv2d"], ["conv2d_1"]]
+
+
+def test_work_that_is_moved_out_of_a_loop_is_followed():
+    text = """
+        def test(n: int32, total: float32, w: float32):
+            return Less(n, 3)
+        def step(n: int32, total: float32, w: float32):
+            steady = Sin(w)
+            return AddV2(n, 1), Mul(total, steady), w
+        x = Placeholder(float32[2]); v = Placeholder(float32[2])
+        _, y, _ = StatelessWhile([0, x, v], cond=test, body=step)
+        out = Tanh(y)
+    """
+    [found] = tfgraft.optimize(graph_def(text), verify=False).explain("steady")
+    assert [(each.function, each.op) for each in found.now] == [(None, "Sin")]
+
+
+def test_a_large_constant_is_followed_to_the_checkpoint(tmp_path):
+    module = tf.Module()
+    module.kernel = tf.Variable(tf.random.stateless_normal([200, 200], [0, 0]), name="kernel")
+    module.run = tf.function(lambda x: tf.maximum(x, module.kernel))
+    signature = module.run.get_concrete_function(tf.TensorSpec([200]))
+    tf.saved_model.save(module, tmp_path, signature)
+    [found] = tfgraft.optimize(tmp_path, verify=False).explain("kernel")
+    assert {each.op for each in found.now} == {"ReadVariableOp"}
+    assert found.steps[-1].text == "moved the constant to the checkpoint"

@@ -43,7 +43,7 @@ function readDrawing() {
 // A new node's twins are those whose work it took over, the products and the slowest first.
 function linkNewNodesBack(nodes) {
   for (const old of nodes.filter(({ graph }) => graph.side === "before")) {
-    for (const heir of old.twins) if (heir.mark === "added") heir.twins.push(old);
+    for (const successor of old.twins) if (successor.mark === "added") successor.twins.push(old);
   }
   for (const { twins, op } of nodes.filter(({ mark }) => mark === "added")) {
     const interest = (old) => (old.op === op ? 2 : old.isProduct ? 1 : 0);

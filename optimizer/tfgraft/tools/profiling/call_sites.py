@@ -17,7 +17,7 @@ _LOWERED_PART = re.compile(r"(body|cond|then|else|branch(\d+))/_\d+/")
 _NAMELESS_CALL = re.compile(r"(Stateful)?PartitionedCall(_\d+)?")
 
 
-class Origin(NamedTuple):
+class CallSite(NamedTuple):
     node: str
     function: str | None
     scope: str
@@ -25,7 +25,7 @@ class Origin(NamedTuple):
     callers: list[str]
 
 
-def origin_of(name: str, graph: GraphIndex) -> Origin:
+def call_site_of(name: str, graph: GraphIndex) -> CallSite:
     body, function, calls, callers = graph.main, None, [], []
     while name not in body.nodes and (inlined := _inlined_call(name, body)):
         callers.append(place(inlined[0], function))
@@ -37,7 +37,7 @@ def origin_of(name: str, graph: GraphIndex) -> Origin:
         inner.removeprefix(f"{outer}/") for outer, inner in pairwise(["", *calls, name])
     )
     scopes = [scope for scope in path.split("/")[:-1] if not _NAMELESS_CALL.fullmatch(scope)]
-    return Origin(name, function, "/".join(scopes), callers)
+    return CallSite(name, function, "/".join(scopes), callers)
 
 
 def _inlined_call(name: str, body: Body) -> tuple[str, str, str] | None:
