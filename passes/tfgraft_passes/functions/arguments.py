@@ -12,6 +12,7 @@ from tfgraft_api import (
     Tensor,
     Value,
     analysis,
+    ops,
     passed_arguments,
 )
 from tfgraft_passes.functions.family import Family, editable_families
@@ -81,7 +82,7 @@ def _merge_counters(family: Family) -> None:
 def _increment(argument: Node, result: Node) -> Hashable:
     """What each step adds to a loop variable, if that is a constant."""
     total = result.inputs[0]
-    if total.op not in ("Add", "AddV2") or total.inputs[0] is not argument.output:
+    if total.op not in ops.ADDS or total.inputs[0] is not argument.output:
         return None
     # A control input may order what the counter's readers do in the next step.
     tensor = None if total.node.control_inputs else total.inputs[1].constant

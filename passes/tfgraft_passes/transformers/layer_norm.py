@@ -3,7 +3,7 @@
 That takes fewer passes over `x` than what libraries write, and is no less accurate.
 """
 
-from collections import deque
+from collections.abc import Sequence
 
 from tfgraft_api import (
     ROUNDING,
@@ -18,11 +18,12 @@ from tfgraft_api import (
     decline,
     op,
     ops,
+    reachable,
     rule,
 )
 from tfgraft_passes.layers.layer import is_precise, is_shared
 
-_ADD = op["Add", "AddV2"]
+_ADD = op[ops.ADDS]
 _MEAN = op.Mean("x", const("axes"), keep_dims=True).named("mean")
 _HELD_MEAN = any_of(op.StopGradient(_MEAN), _MEAN)
 _DEVIATION = op.Sub("x", _HELD_MEAN).named("deviation")
@@ -39,7 +40,7 @@ _SHIFT = any_of(
     _ADD(op.Mul(op.Neg(_MEAN), "factor"), "beta").named("shift"),
     op.Mul(op.Neg(_MEAN), "factor").named("shift"),
 )
-_MOST_TERMS = 32
+_MOST_TERMS = 64
 _NO_LAYER_NORM = "it is no float32 or float64 normalization over the last axis"
 
 
@@ -117,20 +118,19 @@ def _centered(x: Value, mean: Value) -> list[Value]:
 
 
 def _adds_epsilon(node: Node) -> bool:
-    terms = (value.array for value in node.inputs if value.constant)
-    return node.op in ("Add", "AddV2") and any((term > 0).all() for term in terms)
+    terms = (analysis.Range.of(value.constant) for value in node.inputs if value.constant)
+    return node.op in ops.ADDS and any(term.low > 0 for term in terms)
 
 
 def _has_a_learned_term(x: Value) -> bool:
-    terms = deque([x])
-    for _ in range(_MOST_TERMS):
-        if not terms:
-            break
-        term = terms.popleft().behind(*ops.IDENTITIES, *ops.RESHAPES, "Transpose")
-        if term.op in ops.PRODUCTS and not analysis.has_chosen_weights(term):
-            return True
-        terms += term.inputs if term.op in ("Add", "AddV2", "BiasAdd", "Mul") else ()
-    return False
+    terms = reachable([x], _terms_of, _MOST_TERMS)
+    return any(term.op in ops.PRODUCTS and not analysis.has_chosen_weights(term) for term in terms)
+
+
+def _terms_of(value: Value) -> Sequence[Value]:
+    if value.op in (*ops.ADDS, "BiasAdd", "Mul"):
+        return value.inputs
+    return [value.behind(*ops.IDENTITIES, *ops.RESHAPES, "Transpose")]
 
 
 def _is_over_last_axis(mean: Value, *other_axes: Value) -> bool:

@@ -29,7 +29,7 @@ from tfgraft_api import (
     op,
     ops,
 )
-from tfgraft_passes.layers.layer import LOOKUPS, is_precise, transpose_flags, transposes
+from tfgraft_passes.layers.layer import is_precise, transpose_flags, transposes
 from tfgraft_passes.layers.matrix_products import unflatten
 
 _BROADCASTING_PRODUCTS = ("BatchMatMulV2", "BatchMatMulV3")
@@ -120,7 +120,7 @@ def _respellings(weights: Value) -> Iterator[tuple[Node, _Respelling]]:
 
 
 def _takes_rows(node: Node) -> bool:
-    if node.op not in LOOKUPS or node.attrs.get("batch_dims"):
+    if node.op not in ops.GATHERS or node.attrs.get("batch_dims"):
         return False
     return all(axis.constant and axis.array.tolist() == 0 for axis in node.inputs[2:])
 
