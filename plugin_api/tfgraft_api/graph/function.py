@@ -23,6 +23,7 @@ ARG_DEF = "_arg_def"
 """An annotation of `_Arg` and `_Retval` nodes: the serialized `ArgDef` from the signature."""
 OUTLINED = "An outlined region."
 """The summary in such a function's signature. `tf.saved_model.load` refuses a new attribute."""
+SET_ASIDE = "The original of a versioned edit by "
 RESOURCE_ID = "_resource_arg_unique_id"
 
 
@@ -56,6 +57,11 @@ class Function:
     def is_outlined(self) -> bool:
         """Whether `outline` made it. Whichever op a vendor has run it then computes just this."""
         return bool(self.header.summary == OUTLINED)
+
+    @property
+    def set_aside_by(self) -> str:
+        """The plugin whose versioned edit has this as its original, or ""."""
+        return str(self.header.summary.partition(SET_ASIDE)[2])
 
     @property
     def has_own_gradient(self) -> bool:
