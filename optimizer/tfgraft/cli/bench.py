@@ -8,7 +8,7 @@ import typer
 
 from tfgraft.cli import parameters as shared
 from tfgraft.cli.console import show, show_json, working
-from tfgraft.cli.parameters import model_argument, names
+from tfgraft.cli.parameters import model_argument
 
 
 def bench(
@@ -25,23 +25,12 @@ def bench(
     as_json: shared.Json = False,
 ) -> None:
     """Compare the latency, start-up time and size of two models."""
-    with working(runs_models=True) as progress:
+    keywords = shared.keywords(locals())
+    with working(runs_models=True):
         from tfgraft.report.benchmark import render_benchmark
         from tfgraft.tools.benchmarking import race
 
-        benchmark = race.bench(
-            a,
-            b,
-            batch=batch,
-            threads=threads,
-            seconds=seconds,
-            inputs=names(inputs),
-            outputs=names(outputs),
-            signature=signature,
-            tags=names(tags),
-            samples=samples,
-            progress=progress,
-        )
+        benchmark = race.bench(a, b, batch=batch, seconds=seconds, signature=signature, **keywords)
     if as_json:
         show_json(asdict(benchmark))
     else:

@@ -28,27 +28,19 @@ def check(
     plugin_timeout: Annotated[
         float, typer.Option(min=0, help="Seconds for each call into a compiled plugin.")
     ] = Options.plugin_timeout,
-    plugin_option: shared.PluginOptions = None,
+    plugin_options: shared.PluginOptions = None,
     inputs: shared.Inputs = None,
     outputs: shared.Outputs = None,
     samples: shared.Samples = None,
     as_json: shared.Json = False,
 ) -> None:
     """Try a plugin on random graphs and on your models, and shrink a graph that it gets wrong."""
-    options = Options(
-        inputs=shared.names(inputs),
-        outputs=shared.names(outputs),
-        samples=samples,
-        plugin_options=shared.assignments("--plugin-option", plugin_option),
-        plugin_timeout=plugin_timeout,
-    )
-    with working() as progress:
+    options = Options(**shared.keywords(locals()))
+    with working():
         from tfgraft.report.conformance import render_conformance
         from tfgraft.tools.conformance import check_plugin
 
-        result = check_plugin(
-            plugin, model or (), graphs=graphs, folder=out, options=options, progress=progress
-        )
+        result = check_plugin(plugin, model or (), graphs=graphs, folder=out, options=options)
     if as_json:
         show_json(asdict(result))
     else:

@@ -7,7 +7,7 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, NoReturn
@@ -34,10 +34,8 @@ def show_json(data: object) -> None:
 
 
 @contextmanager
-def working(
-    *, runs_models: bool = False, verifies: bool = False
-) -> Iterator[Callable[[str], None]]:
-    """Wraps a command's work, and yields a function that shows which step it is at.
+def working(*, runs_models: bool = False, verifies: bool = False) -> Iterator[None]:
+    """Wraps a command's work, and shows which step it is at.
 
     Import whatever needs TensorFlow inside the block, and show the result after it.
     """
@@ -60,9 +58,9 @@ def working(
             # What a plugin, or a tool that it starts, prints must not end up inside `--json`.
             _redirected(_STDOUT, _STDERR),
             redirect_stdout(sys.stderr),
-            meter(errors, spinner) as set_step,
+            meter(errors, spinner),
         ):
-            yield set_step
+            yield
     except KeyboardInterrupt:
         errors.show_cursor()  # It may have hit a spinner that was only starting.
         _fail(errors, interrupts.MESSAGE)

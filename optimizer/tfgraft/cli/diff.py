@@ -7,6 +7,7 @@ import typer
 
 from tfgraft.cli import parameters as shared
 from tfgraft.cli.console import show, show_json, working
+from tfgraft.runtime.progress import announce
 
 
 def diff(
@@ -15,11 +16,11 @@ def diff(
     as_json: shared.Json = False,
 ) -> None:
     """List how two models differ in structure and weights. Exits 1 if they do."""
-    with working() as progress:
+    with working():
         from tfgraft.report.difference import render_diff
         from tfgraft.tools.difference import models
 
-        progress("Comparing")
+        announce("Comparing")
         found = models.diff(a, b)
     if as_json:
         show_json(found.as_dict())

@@ -3,6 +3,7 @@
 from tfgraft.cli import parameters as shared
 from tfgraft.cli.console import show, show_json, working
 from tfgraft.report.text import plain
+from tfgraft.runtime.progress import announce
 
 
 def inspect(
@@ -12,13 +13,13 @@ def inspect(
     as_json: shared.Json = False,
 ) -> None:
     """Show a model's inputs, outputs, ops and weights, and how to optimize it."""
-    sizes = shared.shapes(set_shape)
-    with working() as progress:
+    keywords = shared.keywords(locals())
+    with working():
         from tfgraft.report.inspection import render_inspection
         from tfgraft.tools.inspection import survey
 
-        progress("Inspecting")
-        found = survey.inspect(model, samples=samples, set_shape=sizes)
+        announce("Inspecting")
+        found = survey.inspect(model, **keywords)
     if as_json:
         show_json(found.as_dict())
     else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -18,8 +18,8 @@ _LINE_SECONDS = 10.0
 
 
 @contextmanager
-def meter(console: Console, spinner: str) -> Iterator[Callable[[str], None]]:
-    """Yields a function that names the step. A terminal gets a spinner, and a log gets lines."""
+def meter(console: Console, spinner: str) -> Iterator[None]:
+    """A terminal gets a spinner, and a log gets lines."""
     step, started, finished = "Working", time.monotonic(), threading.Event()
 
     def set_step(name: str) -> None:
@@ -34,11 +34,11 @@ def meter(console: Console, spinner: str) -> Iterator[Callable[[str], None]]:
             else:
                 console.print(text, soft_wrap=True)
 
-    with watching() as tasks, console.status(step, spinner=spinner) as status:
+    with watching(set_step) as tasks, console.status(step, spinner=spinner) as status:
         thread = threading.Thread(target=keep_showing, daemon=True)
         thread.start()
         try:
-            yield set_step
+            yield
         finally:
             finished.set()
             thread.join()

@@ -1,15 +1,16 @@
 """`tfgraft optimize`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tfgraft.cli import interrupts
 from tfgraft.cli import parameters as shared
 from tfgraft.cli.console import collecting_rarely, show, show_json, working
-from tfgraft.cli.parameters import CHECKS, RUN, SPECIALIZE, assignments, flag, names, names_option
+from tfgraft.cli.parameters import CHECKS, RUN, SPECIALIZE, flag, names_option
 from tfgraft.model.options import Options
+from tfgraft.runtime.progress import announce
 
 
 def optimize(
@@ -30,7 +31,7 @@ def optimize(
         str | None,
         flag("--device", "The device type to optimize for; else the model's.", RUN, "TYPE"),
     ] = None,
-    plugin: Annotated[
+    plugins: Annotated[
         list[str] | None,
         flag(
             "--plugin",
@@ -39,7 +40,7 @@ def optimize(
             "PLUGIN",
         ),
     ] = None,
-    plugin_option: shared.PluginOptions = None,
+    plugin_options: shared.PluginOptions = None,
     plugin_timeout: Annotated[
         float, flag("--plugin-timeout", "For each call into a compiled plugin.", RUN, "SECONDS")
     ] = Options.plugin_timeout,
@@ -100,58 +101,21 @@ def optimize(
     as_json: shared.Json = False,
 ) -> None:
     """Make a model smaller and faster, with the same answers."""
-    if exact and fast_math:
-        raise typer.BadParameter("--exact and --fast-math exclude each other.")
-    if cut and not inputs:
-        raise typer.BadParameter("--cut needs --inputs, to say where to cut.")
-    options = Options(
-        inputs=names(inputs),
-        outputs=names(outputs),
-        keep=names(keep),
-        signatures=names(signatures),
-        tags=names(tags),
-        keep_variables=keep_variables,
-        device=device,
-        plugins=plugin or (),
-        plugin_options=assignments("--plugin-option", plugin_option),
-        plugin_timeout=plugin_timeout,
-        passes=None if passes is None else names(passes),
-        skip=names(skip),
-        exact=exact,
-        fast_math=fast_math,
-        portable=portable,
-        tensorflow=tensorflow,
-        tune=tune,
-        tune_budget=tune_budget,
-        xla=xla,
-        threads=threads,
-        set_shape=shared.shapes(set_shape),
-        set_value=assignments("--set-value", set_value),
-        cut=cut,
-        strip=_strip_kinds(strip),
-        set_device=set_device,
-        rename=assignments("--rename", rename),
-        weights=weights.value if weights else None,
-        verify=verify,
-        samples=samples,
-        tolerance=tolerance,
-        explain=names(explain),
-        dump_passes=dump_passes,
-        html=html,
-    )
-    with working(verifies=verify) as progress, collecting_rarely():
+    options = Options(**shared.keywords(locals()))
+    for message in options.misuses():
+        raise typer.BadParameter(message)
+    with working(verifies=verify), collecting_rarely():
         from tfgraft.driver import optimization
         from tfgraft.model.reading import read_model
         from tfgraft.report.page import render_page
         from tfgraft.report.terminal import render_report
 
-        progress("Reading")
+        announce("Reading")
         result = optimization.run(
             read_model(model),
             options,
             out,
             force=force,
-            progress=progress,
             draw=render_page,
             before_publishing=interrupts.commit,
         )
@@ -159,10 +123,3 @@ def optimize(
         show_json(result.report.as_dict())
     else:
         show(render_report(result.report, verbose))
-
-
-def _strip_kinds(texts: list[str] | None) -> Any:
-    if unknown := set(names(texts)) - {"checks", "debug"}:
-        message = f"{min(unknown)!r} is neither 'checks' nor 'debug'."
-        raise typer.BadParameter(message, param_hint="--strip")
-    return names(texts)

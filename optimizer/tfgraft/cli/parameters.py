@@ -1,11 +1,14 @@
 """Arguments and flags that several commands take."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from tfgraft.model.options import Options
 
 
 class WeightType(StrEnum):
@@ -18,12 +21,27 @@ def flag(name: str, help_text: str, panel: str, metavar: str | None = None) -> A
 
 
 def names_option(help_text: str, panel: str | None = None) -> Any:
-    """A comma list, which may also be given several times. Read it with `names`."""
+    """A comma list, which may also be given several times."""
     return typer.Option(help=help_text, metavar="A,B", show_default=False, rich_help_panel=panel)
 
 
-def names(lists: Iterable[str] | None) -> tuple[str, ...]:
-    found = (name.strip() for text in lists or () for name in text.split(","))
+def keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a command's parameters that are named like fields of `Options`, as their values."""
+    found = {}
+    for name in (each.name for each in fields(Options) if each.name in flags):
+        given, hint = flags[name], f"--{name.replace('_', '-')}"
+        if name == "set_shape":
+            given = {key: _sizes(text) for key, text in assignments(hint, given).items()}
+        elif name in ("set_value", "rename", "plugin_options"):
+            given = assignments(hint.removesuffix("s"), given)
+        elif isinstance(given, list) and name != "plugins":  # A plugin's path may hold a comma.
+            given = _names(given)
+        found[name] = given.value if isinstance(given, WeightType) else given
+    return found
+
+
+def _names(lists: Iterable[str]) -> tuple[str, ...]:
+    found = (name.strip() for text in lists for name in text.split(","))
     return tuple(dict.fromkeys(name for name in found if name))
 
 
@@ -37,11 +55,6 @@ def assignments(flag: str, texts: list[str] | None) -> dict[str, str]:
             raise typer.BadParameter(f"{name!r} is given twice.", param_hint=flag)
         found[name] = value
     return found
-
-
-def shapes(texts: list[str] | None) -> dict[str, list[int | None]]:
-    """What `--set-shape` says."""
-    return {name: _sizes(text) for name, text in assignments("--set-shape", texts).items()}
 
 
 def _sizes(text: str) -> list[int | None]:
@@ -73,19 +86,12 @@ Keep = Annotated[list[str] | None, names_option("Further nodes that must survive
 Signatures = Annotated[list[str] | None, names_option("Only these signatures.", _KEEP)]
 Tags = Annotated[list[str] | None, names_option("Only the meta graph with these tags.", _KEEP)]
 KeepVariables = Annotated[
-    bool,
-    typer.Option(
-        "--keep-variables", help="Freeze nothing, to train further.", rich_help_panel=_KEEP
-    ),
+    bool, flag("--keep-variables", "Freeze nothing, to train further.", _KEEP)
 ]
 PluginOptions = Annotated[
     list[str] | None,
-    typer.Option(
-        "--plugin-option",
-        metavar="KEY=VALUE",
-        help="An option for the plugins; NAME.KEY is for one alone.",
-        show_default=False,
-        rich_help_panel=RUN,
+    flag(
+        "--plugin-option", "An option for the plugins; NAME.KEY is for one alone.", RUN, "KEY=VALUE"
     ),
 ]
 SetShape = Annotated[

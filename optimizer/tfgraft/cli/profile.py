@@ -7,7 +7,6 @@ import typer
 
 from tfgraft.cli import parameters as shared
 from tfgraft.cli.console import show, show_json, working
-from tfgraft.cli.parameters import names, shapes
 
 
 def profile(
@@ -26,24 +25,12 @@ def profile(
     as_json: shared.Json = False,
 ) -> None:
     """Show where a model's time goes, by op, by name scope and by node."""
-    sizes = shapes(set_shape)
-    with working(runs_models=True) as progress:
+    keywords = shared.keywords(locals())
+    with working(runs_models=True):
         from tfgraft.report import api
         from tfgraft.report.profile import render_profile
 
-        found = api.profile(
-            model,
-            samples=samples,
-            set_shape=sizes,
-            threads=threads,
-            signature=signature,
-            inputs=names(inputs),
-            outputs=names(outputs),
-            tags=names(tags),
-            html=html,
-            force=force,
-            progress=progress,
-        )
+        found = api.profile(model, signature=signature, force=force, **keywords)
     if as_json:
         show_json(found.as_dict())
     else:

@@ -8,7 +8,8 @@ import typer
 
 from tfgraft.cli import parameters as shared
 from tfgraft.cli.console import show, show_json, working
-from tfgraft.cli.parameters import CHECKS, assignments, flag, model_argument, names
+from tfgraft.cli.parameters import CHECKS, flag, model_argument
+from tfgraft.runtime.progress import announce
 
 
 def verify(
@@ -36,32 +37,14 @@ def verify(
 
     If B is specialized, repeat the flags that made it.
     """
-    shapes, values = shared.shapes(set_shape), assignments("--set-value", set_value)
-    new_names = assignments("--rename", rename)
-    with working(verifies=True) as progress:
+    keywords = shared.keywords(locals())
+    with working(verifies=True):
         from tfgraft.report.verification import render_verification
         from tfgraft.tools import verifying
         from tfgraft.verification import Status
 
-        progress("Verifying")
-        verification = verifying.verify(
-            original,
-            optimized,
-            inputs=names(inputs),
-            outputs=names(outputs),
-            keep=names(keep),
-            signatures=names(signatures),
-            tags=names(tags),
-            set_shape=shapes,
-            set_value=values,
-            cut=cut,
-            rename=new_names,
-            weights=weights.value if weights else None,
-            samples=samples,
-            tolerance=tolerance,
-            exact=exact,
-            fast_math=fast_math,
-        )
+        announce("Verifying")
+        verification = verifying.verify(original, optimized, **keywords)
     if as_json:
         show_json(asdict(verification))
     else:

@@ -2,38 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
-from typing import TypeAlias
 
-from tfgraft.driver.explanation.dumps import PassDumps
+from tfgraft.driver.baseline import Baseline
 from tfgraft.driver.explanation.names import named_by
 from tfgraft.driver.portability import Portability
 from tfgraft.driver.summary import ModelStatistics
 from tfgraft.driver.tuning import Decision, Tuner
 from tfgraft.model.history import History
 from tfgraft.model.model import Model, StoredModel
-from tfgraft.model.opening import open_model
 from tfgraft.model.options import Options
 from tfgraft.model.reading import read_model
 from tfgraft.model.releases import release_notes
 from tfgraft.model.staging import Staging
 from tfgraft.model.target import CPU, Target, device_types
+from tfgraft.plugins.dumps import PassDumps
 from tfgraft.plugins.idleness import why_unchanged
 from tfgraft.plugins.manager import MAX_ROUNDS, PassManager, PassReport, roles
 from tfgraft.plugins.pipeline import PluginError
 from tfgraft.plugins.references import foreign_ops, with_references
 from tfgraft.plugins.schedule import Pass, Schedule
+from tfgraft.runtime.progress import announce
 from tfgraft.transforms.converting import Conversion
+from tfgraft.transforms.outputs import drop_other_outputs
 from tfgraft.transforms.specializing import specialize
 from tfgraft.transforms.transform import Transform
 from tfgraft_api import Accuracy, Code, Event, Lossy, Settings, StatusError, ops
 from tfgraft_api.analysis.provenance import link_arguments
 from tfgraft_api.graph.node import GUARD_SUFFIX
-
-Progress: TypeAlias = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -71,62 +72,52 @@ class Attempt:
 
 
 def attempt(
-    original: StoredModel,
+    baseline: Baseline,
     options: Options,
     schedule: Schedule,
     staging: Staging,
     tuner: Tuner,
     dumps: PassDumps | None,
-    progress: Progress,
 ) -> Attempt:
-    progress("Opening the graph")
-    model = open_model(original, options, staging.format)
+    announce("Opening the graph")
+    model = baseline.open(options)
     histories = list(map(History, model.meta_graphs))
-    conversion = Conversion(original, options)
+    conversion = Conversion(baseline.model, options)
+    manager = PassManager(
+        model,
+        _settings(options),
+        tuner if options.tune else None,
+        {target.tags: target.device for target in conversion.targets},
+        explains=named_by(options.explain),
+        stored_nodes=ModelStatistics.of(baseline.source).nodes,
+    )
     freezing = Transform("freezing", conversion.freeze)
-    devices = {target.tags: target.device for target in conversion.targets}
-    manager = PassManager(model, _settings(options), tuner if options.tune else None, devices)
-    manager.explains = named_by(options.explain)
-    manager.before_pass = lambda each: progress(f"Running {each.name}")
-    manager.report_of("preparing").count(manager.nodes - ModelStatistics.of(original).nodes)
+
+    if baseline.is_flattened:
+        manager.run_pass(Transform("flattening", baseline.flattening, is_checked=False))
     manager.run_pass(Transform("preparing", conversion.prepare))
-    for meta_graph in model.meta_graphs:
-        link_arguments(meta_graph.graph.library)
+    if baseline.source.has_fewer_outputs:
+        manager.run_pass(Transform("choosing-outputs", drop_other_outputs))
+    for library in model.libraries:
+        link_arguments(library)
     portability = Portability(model)
     manager.run_pass(freezing)
-    tuner.packing = conversion.packing
-    manager.run_pass(Transform("specializing", lambda model: specialize(model, options)))
+    manager.run_pass(Transform("specializing", partial(specialize, options=options)))
 
-    graphs = [
-        graph for meta_graph in model.meta_graphs for graph in meta_graph.graph.library.graphs
-    ]
-    pinned_to = device_types(node.device for graph in graphs for node in graph.nodes)
-    schedule = schedule.for_devices({options.device or CPU, *devices.values(), *pinned_to})
-    for meta_graph in model.meta_graphs:
-        meta_graph.graph.library.journal.records_declines = True
-    if dumps:
-        dumps.start_over()
-        for meta_graph in model.meta_graphs:
-            dumps.add("-".join(["start", *meta_graph.tags]), meta_graph.graph)
-        manager.after_change = lambda each, graph: dumps.add(each.name, graph)
-    try:
-        with tuner.running():
-            manager.run(schedule, in_each_round=[freezing])
-    except PluginError as error:
-        raise _with_way_out(error, schedule) from error.__cause__
+    schedule = schedule.for_devices(_device_types(model, options, conversion.targets))
+    for library in model.libraries:
+        library.journal.records_declines = True
+    with _with_way_out(schedule), manager.dumping(dumps), tuner.running(conversion.packing):
+        manager.run(schedule, in_each_round=[freezing])
 
-    notes = [
-        note for meta_graph in model.meta_graphs for note in release_notes(meta_graph.graph.library)
-    ]
-    notes += portability.notes(options)
+    # Writing adds a saver and the like, of which these must not speak.
+    notes = [*chain(*map(release_notes, model.libraries)), *portability.notes(options)]
     guarded_inputs = _guarded_inputs(model)
-    manager.after_change = lambda each, graph: None
-    manager.run_pass(Transform("writing", lambda model: _write(model, conversion, staging)))
+    manager.run_pass(Transform("writing", partial(_write, conversion, staging)))
+
     for history, meta_graph in zip(histories, model.meta_graphs, strict=True):
         history.end(meta_graph, roles(meta_graph))
     written = read_model(staging.path)
-    manager.report_of("writing").count(ModelStatistics.of(written).nodes - manager.nodes)
-
     present = set().union(*map(foreign_ops, written.meta_graphs))
     foreign = {op: plugin for op, plugin in manager.foreign_ops.items() if op in present}
     libraries = [p.library for p in schedule.others if p.library and p in manager.active]
@@ -157,27 +148,33 @@ def _settings(options: Options) -> Settings:
     )
 
 
-def _write(model: Model, conversion: Conversion, staging: Staging) -> None:
+def _device_types(model: Model, options: Options, targets: list[Target]) -> set[str]:
+    pinned_to = device_types(node.device for graph in model.graphs for node in graph.nodes)
+    return {options.device or CPU, *(target.device for target in targets), *pinned_to}
+
+
+def _write(conversion: Conversion, staging: Staging, model: Model) -> None:
     conversion.finish(model)
     staging.clear()
     model.write(staging.path)
 
 
-def _with_way_out(error: PluginError, schedule: Schedule) -> StatusError:
-    if error.code == Code.DATA_LOSS and error.plugin not in schedule.others:
-        # Constants are decoded on demand, so a pass is the first to meet a damaged one.
-        return StatusError(error.code, str(error.__cause__))
-    error.message += "\n  Nothing was written."
-    if error.plugin in schedule.passes:
-        error.message += f" To go on without this plugin, add --skip {error.plugin.name}."
-    return error
+@contextmanager
+def _with_way_out(schedule: Schedule) -> Iterator[None]:
+    try:
+        yield
+    except PluginError as error:
+        if error.code == Code.DATA_LOSS and error.plugin not in schedule.others:
+            # Constants are decoded on demand, so a pass is the first to meet a damaged one.
+            raise StatusError(error.code, str(error.__cause__)) from error.__cause__
+        error.message += "\n  Nothing was written."
+        if error.plugin in schedule.passes:
+            error.message += f" To go on without this plugin, add --skip {error.plugin.name}."
+        raise
 
 
 def _guarded_inputs(model: Model) -> dict[str, bool]:
-    graphs = (
-        graph for meta_graph in model.meta_graphs for graph in meta_graph.graph.library.graphs
-    )
-    guards = (node for graph in graphs for node in graph.find("EnsureShape"))
+    guards = (node for graph in model.graphs for node in graph.find("EnsureShape"))
     found: dict[str, bool] = {}
     for node in guards:
         if name := node.name.rpartition(GUARD_SUFFIX)[0]:

@@ -10,7 +10,7 @@ from tfgraft.model.formatting import some
 from tfgraft.model.model import Model
 from tfgraft.model.options import Options
 from tfgraft.model.target import CPU
-from tfgraft_api import Graph, Library, ops
+from tfgraft_api import Library, ops
 from tfgraft_api.analysis.idioms import gelus_in, recognized_nodes
 
 _ANY_LOOP = ops.LOOPS | ops.ENTERS
@@ -20,15 +20,11 @@ class Portability:
     """Made before the passes, so that it can tell what they have changed."""
 
     def __init__(self, model: Model) -> None:
-        self._libraries = [meta_graph.graph.library for meta_graph in model.meta_graphs]
+        self._model, self._libraries = model, model.libraries
         self._ops = self._op_types()
         self._fusable = any(map(_fusable_by_tflite, self._libraries))
         self._in_loops = [node for each in self._libraries for node in recognized_nodes(each)]
         self._gelus = self._gelu_spellings()
-
-    @property
-    def _graphs(self) -> list[Graph]:
-        return [graph for library in self._libraries for graph in library.graphs]
 
     def notes(self, options: Options) -> Iterator[str]:
         if changes := list(self._obstacles(options)):
@@ -61,14 +57,14 @@ class Portability:
             yield "a respelled GELU (TFLite)"
 
     def _gelu_spellings(self) -> set[tuple[str, ...]]:
-        gelus = (gelu for graph in self._graphs for gelu in gelus_in(graph))
+        gelus = (gelu for graph in self._model.graphs for gelu in gelus_in(graph))
         return {tuple(sorted(node.op for node in gelu)) for gelu in gelus}
 
     def _op_types(self) -> set[str]:
-        return {op for graph in self._graphs for op in graph.op_types}
+        return {op for graph in self._model.graphs for op in graph.op_types}
 
     def _missing_devices(self, target: str) -> list[str]:
-        names = {node.device for graph in self._graphs for node in graph.nodes}
+        names = {node.device for graph in self._model.graphs for node in graph.nodes}
         return sorted(name for name in names if name and not _is_on_every_machine(name, target))
 
 

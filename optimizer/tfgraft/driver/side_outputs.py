@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tfgraft.driver.explanation.dumps import PassDumps
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.options import Options, PathLike, with_home
 from tfgraft.model.staging import Staging
+from tfgraft.plugins.dumps import PassDumps
 from tfgraft_api import Code, StatusError
 
 

@@ -12,7 +12,7 @@ from tfgraft.model.graph_defs import bodies
 if TYPE_CHECKING:
     from tfgraft.driver.explanation.records import Explanation
     from tfgraft.driver.speed import Speed
-    from tfgraft.driver.tuning import Contest, Decision
+    from tfgraft.driver.tuning import Decision, FinalComparison
     from tfgraft.model.model import StoredModel
     from tfgraft.model.target import Target
     from tfgraft.plugins.manager import PassReport
@@ -57,7 +57,7 @@ class Report:
     libraries: list[str]
     """Compiled plugins whose kernels the result needs."""
     tuning: list[Decision]
-    contest: Contest | None
+    contest: FinalComparison | None
     """How tuning ended. None without `--tune`."""
     verification: Verification | None
     """None if it was turned off."""

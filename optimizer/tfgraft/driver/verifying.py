@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import NoReturn, Self
 
-from tfgraft.driver.attempt import Attempt, Progress
+from tfgraft.driver.attempt import Attempt
 from tfgraft.driver.leaving_out import BuiltInPassError
 from tfgraft.driver.lossless import without_loss
 from tfgraft.execution.workload import Workload
@@ -20,16 +20,16 @@ from tfgraft.plugins.references import with_references
 from tfgraft.plugins.registry import Plugin
 from tfgraft.plugins.schedule import Pass, Schedule
 from tfgraft.runtime.memory import release_memory
-from tfgraft.transforms.flattening import without_objects
+from tfgraft.runtime.progress import announce
 from tfgraft.transforms.freezing.graph_def import UnfrozenError
-from tfgraft.verification import Measure, Status, Verification, Verifier, blame, verify
+from tfgraft.verification import Measure, Status, Verification, Verifier, blame
 from tfgraft_api import Code, Lossy, StatusError
 
 _LARGE_MODEL_BYTES = 50 * 2**20
 _CHANGED_RESULTS = "verification found that it changed results"
 
 
-class Referee:
+class AttemptVerifier:
     """Verifies attempts at one model. `retry` makes another, with fewer passes."""
 
     def __init__(
@@ -37,10 +37,9 @@ class Referee:
         original: StoredModel,
         options: Options,
         retry: Callable[[Schedule, Staging], Attempt],
-        progress: Progress,
     ) -> None:
         self._original, self._stood_in = with_references(original)
-        self._options, self._retry, self._progress = options, retry, progress
+        self._options, self._retry = options, retry
         self._verifiers: dict[object, Verifier] = {}
         self._resources = ExitStack()
         self._has_lossy_pass = False
@@ -100,7 +99,7 @@ class Referee:
             return f'"{limit.name}" and later plugins', self._judge(shorter)
 
     def _compare(self, attempt: Attempt) -> Verification:
-        self._progress("Verifying")
+        announce("Verifying")
         # The attempt's graphs are cycles that hold weights. A full collection is slow, though.
         if self._original.size > _LARGE_MODEL_BYTES:
             release_memory()
@@ -209,20 +208,3 @@ def _loses_too_much(
         f"  The tolerance is {found.tolerance:g}{measured}. Nothing was written.\n"
         f"  Raise --tolerance to accept it{other_way}.",
     )
-
-
-def check_flattening(
-    original: StoredModel, flat: StoredModel, options: Options, target: Format
-) -> list[str]:
-    """The result is compared with the flat model, so that must itself equal the original."""
-    unfed = Options(
-        outputs=options.outputs, signatures=options.signatures, tags=options.tags, cut=True
-    )
-    reference = original if target is Format.SAVED_MODEL else without_objects(original)
-    verification = verify(reference, flat, unfed)
-    if verification.status == Status.MISMATCH:
-        message = f"inlining for --cut changes the model's results:\n  {verification.summary}"
-        raise StatusError(Code.INTERNAL, f"{message}\n  Nothing was written.")
-    if verification.status == Status.VERIFIED:
-        return []
-    return [f"The inlining that --cut needed was not verified: {verification.summary}"]

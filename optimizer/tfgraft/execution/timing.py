@@ -24,7 +24,6 @@ T = TypeVar("T")
 Times: TypeAlias = list[list[float]]
 """For each workload, its seconds in every round."""
 
-MAX_THREADS = 1024
 _MOST_OVERHEAD = 0.75
 """As a share of the shortest call. What is left must stand out from the noise."""
 
@@ -55,12 +54,6 @@ class Budget:
         if elapsed >= self.seconds or len(first) >= self.most_rounds:
             return True
         return self.ends_when_clear and all(Timing.of(first, each).is_clear for each in others)
-
-
-def check_threads(threads: int) -> None:
-    if not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
-        message = f"the number of threads is 1 to {MAX_THREADS}, so not {threads!r}."
-        raise StatusError(Code.INVALID_ARGUMENT, message)
 
 
 class Runner:
@@ -123,7 +116,6 @@ def open_runner(
     instrument: Callable[[GraphDef], None] | None = None,
 ) -> Iterator[Runner]:
     """They share a worker that is kept for later, unless each is to have a new process."""
-    check_threads(threads)
     with ExitStack() as resources:
         if new_processes:
             workers = [resources.enter_context(closing(Worker())) for _ in workloads]

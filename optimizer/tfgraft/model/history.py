@@ -6,10 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfgraft.model.model import MetaGraph
-from tfgraft_api import Event, Graph, Interface, Node, ops, reachable
+from tfgraft_api import Graph, Interface, Node, ops, reachable
 from tfgraft_api.graph.provenance import Provenance
-
-_REOPENED = Event("copied", None, "", "", "", "", "")
 
 
 class History:
@@ -27,13 +25,6 @@ class History:
     def end(self, meta_graph: MetaGraph, roles: Mapping[str, str]) -> None:
         self.after = _provenance_in(meta_graph.graph)
         self.interface, self.roles = meta_graph.graph.interface, roles
-
-    def prepend(self, earlier: History) -> None:
-        """For a graph that was edited and written once before this history began."""
-        for key in self.before.keys() & earlier.after.keys():
-            self.before[key].copy_of = (earlier.after[key],)
-            earlier.after[key].history.append((_REOPENED, self.before[key], 0))
-        self.before, self.events = earlier.before, [*earlier.events, *self.events]
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[Provenance, list[Any]]]:
         def linked(it: Provenance) -> list[Provenance]:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, SignatureDef
 
     from tfgraft.runtime.scratch import Scratch
-    from tfgraft_api import Graph
+    from tfgraft_api import Graph, Library
 
 
 class Format(StrEnum):
@@ -108,6 +108,15 @@ class Model(ABC):
     frozen_variables: list[str] = field(default_factory=list)
     dropped_functions: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def libraries(self) -> list[Library]:
+        return [meta_graph.graph.library for meta_graph in self.meta_graphs]
+
+    @property
+    def graphs(self) -> list[Graph]:
+        """The main graphs and the bodies of their functions."""
+        return [graph for library in self.libraries for graph in library.graphs]
 
     @abstractmethod
     def write(self, path: Path) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -15,27 +16,45 @@ PathLike: TypeAlias = str | os.PathLike[str]
 PluginSource: TypeAlias = "InitGraph | PathLike"
 
 _NAMES_IN_THE_MODEL = ("inputs", "outputs", "keep", "signatures", "tags")
+_MOST_THREADS = 1024
+_LONGEST_TUNING = 24 * 3600
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class VerifyOptions:
+    """How a result is called and judged. `tfgraft verify` takes just these."""
+
     # What to keep. A name is a node ("y") or a tensor ("y:0").
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     keep: Sequence[str] = ()
     signatures: Sequence[str] = ()
     tags: Sequence[str] = ()
-    keep_variables: bool = False
 
+    # Specializing.
+    set_shape: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
+    set_value: Mapping[str, Any] = field(default_factory=dict)
+    cut: bool = False
+    rename: Mapping[str, str] = field(default_factory=dict)
+    weights: Literal["float16", "int8"] | None = None
+
+    # Checking.
+    samples: PathLike | Mapping[str, Any] | None = None
+    tolerance: float | None = None
+    exact: bool = False
+    fast_math: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(VerifyOptions):
     # What runs. `passes=None` is the default set of built-in passes. For `device`, see `target`.
+    keep_variables: bool = False
     device: str | None = None
     plugins: Sequence[PluginSource] = ()
     plugin_options: Mapping[str, str] = field(default_factory=dict)
     plugin_timeout: float = 300.0
     passes: Sequence[str] | None = None
     skip: Sequence[str] = ()
-    exact: bool = False
-    fast_math: bool = False
     portable: bool = False
     tensorflow: str | None = None
     tune: bool = False
@@ -44,18 +63,11 @@ class Options:
     threads: int = 1
 
     # Specializing. `set_device=""` clears every device.
-    set_shape: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
-    set_value: Mapping[str, Any] = field(default_factory=dict)
-    cut: bool = False
     strip: Sequence[Literal["checks", "debug"]] = ()
     set_device: str | None = None
-    rename: Mapping[str, str] = field(default_factory=dict)
-    weights: Literal["float16", "int8"] | None = None
 
     # Checking and explaining.
     verify: bool = True
-    samples: PathLike | Mapping[str, Any] | None = None
-    tolerance: float | None = None
     explain: Sequence[str] = ()
     dump_passes: PathLike | None = None
     html: PathLike | None = None
@@ -72,6 +84,41 @@ class Options:
             stripped = (text.strip() for text in getattr(self, name))
             object.__setattr__(self, name, tuple(filter(None, stripped)))
 
+    def check(self) -> None:
+        """Refuse what is wrong whatever the model. Each command does so before any work."""
+        from tfgraft_api import Code, StatusError  # It loads TensorFlow, and `--help` must not.
+
+        for message in (*self.misuses(), *self._bad_values()):
+            raise StatusError(Code.INVALID_ARGUMENT, message)
+
+    def misuses(self) -> Iterator[str]:
+        """The faults that `tfgraft optimize` answers with its usage."""
+        if self.exact and self.fast_math:
+            yield "--exact and --fast-math exclude each other."
+        if self.cut and not self.inputs:
+            yield "--cut needs --inputs, to say where to cut."
+        for kind in sorted(set(self.strip) - {"checks", "debug"}):
+            yield f"--strip: {kind!r} is neither 'checks' nor 'debug'."
+
+    def _bad_values(self) -> Iterator[str]:
+        if not (isinstance(self.threads, int) and 1 <= self.threads <= _MOST_THREADS):
+            yield f"the number of threads is 1 to {_MOST_THREADS}, so not {self.threads!r}."
+        for name in ("set_shape", "set_value", "rename"):
+            if not isinstance(given := getattr(self, name), Mapping):
+                yield f"{name} is a dictionary with names as its keys, not {given!r:.80}."
+        if self.xla and self.exact:
+            yield "--xla and --exact exclude each other: XLA rounds in its own way."
+        if self.xla and self.portable:
+            yield "--xla and --portable exclude each other: XLA regions do not convert to TFLite."
+        if not 0 < self.tune_budget <= _LONGEST_TUNING:
+            yield f"the tuning budget is in seconds, up to a day, so not {self.tune_budget}."
+        if not self.plugin_timeout > 0:
+            yield f"the plugin timeout is in seconds, above 0, so not {self.plugin_timeout}."
+        if self.weights not in (None, "float16", "int8"):
+            yield f"weights can be 'float16' or 'int8', not {self.weights!r}."
+        if self.tolerance is not None and not 0 <= self.tolerance < float("inf"):
+            yield f"The tolerance is {self.tolerance}. Give a relative error, such as 1e-3."
+
     @property
     def cut_at(self) -> Sequence[str]:
         """The tensors that become placeholders."""
@@ -84,6 +131,15 @@ class Options:
             with_home(each).absolute() for each in given if isinstance(each, str | os.PathLike)
         ]
         return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113
+
+
+def show_keywords(function: Callable[..., object], options: Callable[..., object]) -> None:
+    """For `help` and notebooks, which would otherwise show `*args, **keywords`."""
+    own = inspect.signature(function)
+    models = list(own.parameters.values())[:-2]
+    parameters = [*models, *inspect.signature(options).parameters.values()]
+    vars(function)["__signature__"] = own.replace(parameters=parameters)
+    function.__qualname__ = function.__name__
 
 
 def _all(value: object) -> tuple[object, ...]:

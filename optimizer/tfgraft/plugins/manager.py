@@ -11,18 +11,18 @@ from dataclasses import dataclass, field, replace
 from tfgraft.model.model import MetaGraph, Model
 from tfgraft.plugins import failures
 from tfgraft.plugins.contract import BreachError, Contract, check_input
+from tfgraft.plugins.dumps import PassDumps
 from tfgraft.plugins.pipeline import Pipeline
 from tfgraft.plugins.protections import PROTECTIONS, opening_feeds
 from tfgraft.plugins.registry import Plugin
 from tfgraft.plugins.schedule import Pass, Schedule
 from tfgraft.runtime.item import Chooser
-from tfgraft.runtime.progress import counting
+from tfgraft.runtime.progress import announce, counting
 from tfgraft.runtime.shortages import shortage_behind
 from tfgraft.transforms.transform import Transform
 from tfgraft_api import (
     Code,
     Event,
-    Graph,
     Library,
     Lossy,
     Node,
@@ -57,7 +57,7 @@ class PassReport:
     rules: dict[str, int] = field(default_factory=dict)
     """How many nodes each rule rewrote or replaced."""
 
-    def count(self, growth: int, events: Sequence[Event] = ()) -> None:
+    def count(self, growth: int, events: Sequence[Event]) -> None:
         """`growth` is how many more nodes the model has than before these events."""
         made = sum(e.action == "added" and e.op not in ops.FUNCTION_ENDS for e in events)
         self.added += max(made, growth)
@@ -76,12 +76,17 @@ class PassManager:
         settings: Settings,
         chooser: Chooser | None = None,
         devices: Mapping[tuple[str, ...], str] | None = None,
+        *,
+        explains: Callable[[Node], bool] = lambda node: False,
+        stored_nodes: int | None = None,
     ) -> None:
-        """`devices` says, by tags, which meta graphs are for another device than `settings`."""
-        self.before_pass: Callable[[Pass], None] = lambda each: None
-        self.after_change: Callable[[Pass, Graph], None] = lambda each, graph: None
-        self.explains: Callable[[Node], bool] = lambda node: False
-        """The nodes for which built-in passes, too, record how far their patterns matched."""
+        """`devices` says, by tags, which meta graphs are for another device than `settings`.
+
+        For the nodes that `explains` picks, built-in passes too record how far their patterns
+        matched. The reports add up from `stored_nodes`, which counts unopened meta graphs too.
+        """
+        self._explains = explains
+        self._dumps: PassDumps | None = None
         self.reports: dict[str, PassReport] = {}
         self.active: set[Pass] = set()
         """The passes that have changed something."""
@@ -96,16 +101,24 @@ class PassManager:
             Pipeline(each.graph, own.get(each.tags, settings), chooser)
             for each in model.meta_graphs
         ]
-        self._libraries = [meta_graph.graph.library for meta_graph in model.meta_graphs]
+        self._libraries = model.libraries
         self._is_input_checked = False
         self._known_ops = self._op_types()
-        self.nodes = self._count_nodes()
-        """As many as the model would have if it were written now."""
+        self._nodes = self._count_nodes() if stored_nodes is None else stored_nodes
 
     @property
     def refused(self) -> dict[Plugin, str]:
         """The plugins whose accuracy the run does not allow, and why."""
         return {p: why for pipeline in self._pipelines for p, why in pipeline.refused.items()}
+
+    @contextmanager
+    def dumping(self, dumps: PassDumps | None) -> Iterator[None]:
+        """Dump the graphs now, and after each pass in the block that changes them."""
+        if dumps:
+            dumps.start_over(self._model)
+        self._dumps = dumps
+        yield
+        self._dumps = None
 
     def run(self, schedule: Schedule, in_each_round: Sequence[Transform] = ()) -> None:
         opening = _required(opening_feeds(library.main for library in self._libraries))
@@ -124,7 +137,7 @@ class PassManager:
 
     def run_pass(self, each: Pass) -> bool:
         """True if it changed anything."""
-        self.before_pass(each)
+        announce(f"Running {each.name}")
         with self._recording(each) as changed:
             if isinstance(each, Transform):
                 self._apply(each)
@@ -132,12 +145,10 @@ class PassManager:
                 self._check_input()
                 for pipeline in self._pipelines:
                     pipeline.run_plugin(each)
-        for library in changed:
-            self.after_change(each, library.main)
+        if self._dumps:
+            for library in changed:
+                self._dumps.add(each.name, library.main)
         return bool(changed)
-
-    def report_of(self, name: str) -> PassReport:
-        return self.reports.setdefault(name, PassReport(name))
 
     def _take_turns(self, schedule: Schedule, stage: Stage) -> bool:
         changed = False
@@ -157,12 +168,11 @@ class PassManager:
         return True
 
     def _run_round(self, schedule: Schedule, passes: Sequence[Pass]) -> bool:
-        for library in self._libraries:
-            for graph in library.graphs:
-                graph.shapes.refresh()
+        for graph in self._model.graphs:
+            graph.shapes.refresh()
         changed = False
         for each in counting(passes, "pass"):
-            explains = self.explains if schedule.is_built_in(each) else lambda node: True
+            explains = self._explains if schedule.is_built_in(each) else lambda node: True
             for library in self._libraries:
                 library.journal.explains_mismatch = explains
             changed |= self.run_pass(each)
@@ -184,6 +194,8 @@ class PassManager:
             raise TransformError(transform.name, f"failed: {failures.describe(error)}") from error
         for journal in journals:
             journal.plugin, journal.accuracy = "", None
+        if not transform.is_checked:
+            return
         self._check_input()
         for meta_graph, pipeline, before in zip(
             self._model.meta_graphs, self._pipelines, edits, strict=True
@@ -193,7 +205,7 @@ class PassManager:
                 _check_output(transform, meta_graph.graph.library)
 
     def _check_input(self) -> None:
-        """After the first transform, which drops what may be malformed but is never run."""
+        """Once, so that no pass is blamed for a model that was malformed from the start."""
         if not self._is_input_checked:
             for library in self._libraries:
                 check_input(library)
@@ -204,18 +216,20 @@ class PassManager:
         """Gives a list that, after the block, holds the libraries that were changed."""
         before = {it: (it.journal.edits, len(it.journal.events)) for it in self._libraries}
         changed: list[Library] = []
-        report, started = self.report_of(each.name), time.perf_counter()
+        report = self.reports.setdefault(each.name, PassReport(each.name))
+        started = time.perf_counter()
         yield changed
         changed += [it for it, (edits, _) in before.items() if it.journal.edits != edits]
+        events = [e for it in changed for e in it.journal.events[before[it][1] :] if e.is_change]
+        if changed or isinstance(each, Transform):
+            nodes, self._nodes = self._nodes, self._count_nodes()
+            report.count(self._nodes - nodes, events)
         if changed:
-            events = [e for it in changed for e in it.journal.events[before[it][1] :]]
-            self._note_change(each, [event for event in events if event.is_change])
+            self._note_change(each, events)
         report.seconds += time.perf_counter() - started
 
     def _note_change(self, each: Pass, events: Sequence[Event]) -> None:
         self.active.add(each)
-        before, self.nodes = self.nodes, self._count_nodes()
-        self.report_of(each.name).count(self.nodes - before, events)
         own = each.accuracy if isinstance(each, Transform) else each.params.accuracy
         promises = {own, self.lossy.get(each), *(event.accuracy for event in events)}
         if tolerances := [it.tolerance for it in promises if isinstance(it, Lossy)]:
@@ -226,7 +240,7 @@ class PassManager:
                 self.foreign_ops[op] = each
 
     def _op_types(self) -> set[str]:
-        return {op for it in self._libraries for graph in it.graphs for op in graph.op_types}
+        return {op for graph in self._model.graphs for op in graph.op_types}
 
     def _count_nodes(self) -> int:
         return sum(map(_stored_nodes, self._libraries))

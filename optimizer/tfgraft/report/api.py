@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -12,11 +11,11 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfgraft.driver.optimization import Optimization, run
 from tfgraft.driver.side_outputs import check_page, write_page
-from tfgraft.execution.timing import check_threads
-from tfgraft.model.options import Options, PathLike
+from tfgraft.model.options import Options, PathLike, show_keywords
 from tfgraft.model.reading import Source, read_model
 from tfgraft.model.staging import output_format, publish_copy
 from tfgraft.report.page import render_page, render_profile_page
+from tfgraft.runtime.progress import announce
 from tfgraft.tools.profiling.profiler import profile_model
 from tfgraft.tools.profiling.records import Profile
 from tfgraft_api import Code, StatusError
@@ -67,11 +66,7 @@ def _taking(options: Callable[P, Options]) -> _Optimize[P]:
         done = run(read_model(model), options(*args, **keywords), draw=render_page)
         return Result(**{each.name: getattr(done, each.name) for each in fields(done)})
 
-    # For `help` and notebooks, which would otherwise show `*args, **keywords`.
-    own = inspect.signature(optimize)
-    parameters = [own.parameters["model"], *inspect.signature(options).parameters.values()]
-    vars(optimize)["__signature__"] = own.replace(parameters=parameters)
-    optimize.__qualname__ = optimize.__name__
+    show_keywords(optimize, options)
     return optimize
 
 
@@ -90,10 +85,9 @@ def profile(
     tags: Sequence[str] = (),
     html: PathLike | None = None,
     force: bool = False,
-    progress: Callable[[str], None] = lambda step: None,
+    progress: Callable[[str], None] = announce,
 ) -> Profile:
     """Run a model, in memory or at a path, and time each node. Keywords follow the flags."""
-    check_threads(threads)
     options = Options(
         samples=samples,
         set_shape=set_shape or {},
@@ -102,10 +96,12 @@ def profile(
         outputs=outputs,
         tags=tags,
         html=html,
+        threads=threads,
     )
+    options.check()
     stored = read_model(model)
     check_page(stored, options, None, force, options.files())
-    found = profile_model(stored, options, threads, progress)
+    found = profile_model(stored, options, progress)
     if html is not None:
         write_page(render_profile_page(found), stored, html, force, options.files())
     return found

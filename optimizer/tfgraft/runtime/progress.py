@@ -1,9 +1,9 @@
-"""Long loops say here how far they are, for whoever is watching. Usually nobody is."""
+"""Steps and long loops say here how far they are, for whoever is watching. Usually nobody is."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -36,17 +36,25 @@ class Task:
 
 
 _watched: ContextVar[list[Task] | None] = ContextVar("tasks", default=None)
+_listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 
 
 @contextmanager
-def watching() -> Iterator[list[Task]]:
-    """A list that holds this thread's running tasks, the outermost first."""
+def watching(listener: Callable[[str], None] | None = None) -> Iterator[list[Task]]:
+    """A list of this thread's running tasks, the outermost first. `listener` hears each step."""
     tasks: list[Task] = []
-    token = _watched.set(tasks)
+    tokens = _watched.set(tasks), _listener.set(listener)
     try:
         yield tasks
     finally:
-        _watched.reset(token)
+        _watched.reset(tokens[0])
+        _listener.reset(tokens[1])
+
+
+def announce(step: str) -> None:
+    """Name the step that begins, as in "Verifying"."""
+    if listener := _listener.get():
+        listener(step)
 
 
 def counting(items: Collection[T], unit: str) -> Iterator[T]:

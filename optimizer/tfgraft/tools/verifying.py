@@ -2,71 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
-from typing import Any, Literal
+from typing import ParamSpec, Protocol
 
 from tfgraft import verification
-from tfgraft.driver.verifying import check_flattening
-from tfgraft.model.options import Options, PathLike
+from tfgraft.driver.baseline import Baseline
+from tfgraft.model.options import Options, VerifyOptions, show_keywords
 from tfgraft.model.reading import Source, read_model
 from tfgraft.runtime.worker import warm_up
-from tfgraft.transforms.flattening import flatten
-from tfgraft.transforms.outputs import choose_outputs
+from tfgraft.verification import Verification
 from tfgraft.verification.predictions import compare_with_predict, with_predict
-from tfgraft_api import Code, StatusError
+
+P = ParamSpec("P")
 
 
-def verify(
-    original: Source,
-    optimized: Source,
-    *,
-    inputs: Sequence[str] = (),
-    outputs: Sequence[str] = (),
-    keep: Sequence[str] = (),
-    signatures: Sequence[str] = (),
-    tags: Sequence[str] = (),
-    set_shape: Mapping[str, Sequence[int | None]] | None = None,
-    set_value: Mapping[str, Any] | None = None,
-    cut: bool = False,
-    rename: Mapping[str, str] | None = None,
-    weights: Literal["float16", "int8"] | None = None,
-    samples: PathLike | Mapping[str, Any] | None = None,
-    tolerance: float | None = None,
-    exact: bool = False,
-    fast_math: bool = False,
-) -> verification.Verification:
-    """Check that `optimized` gives the answers of `original`. A mismatch raises no error.
+class _Verify(Protocol[P]):
+    def __call__(
+        self, original: Source, optimized: Source, *args: P.args, **keywords: P.kwargs
+    ) -> Verification: ...
 
-    The keywords follow the flags. For a specialized model, repeat those that made it.
-    """
-    options = Options(
-        inputs=inputs,
-        outputs=outputs,
-        keep=keep,
-        signatures=signatures,
-        tags=tags,
-        set_shape=set_shape or {},
-        set_value=set_value or {},
-        cut=cut,
-        rename=rename or {},
-        weights=weights,
-        samples=samples,
-        tolerance=tolerance,
-        exact=exact,
-        fast_math=fast_math,
-    )
-    if cut and not options.inputs:
-        raise StatusError(Code.INVALID_ARGUMENT, "--cut needs --inputs, to say where to cut.")
+
+def _taking(options: Callable[P, VerifyOptions]) -> _Verify[P]:
+    """Gives `verify` the keywords of `VerifyOptions`, for type checkers too."""
+
+    def verify(
+        original: Source, optimized: Source, *args: P.args, **keywords: P.kwargs
+    ) -> Verification:
+        """Check that `optimized` gives the answers of `original`. A mismatch raises no error.
+
+        The keywords follow the flags. For a specialized model, repeat those that made it.
+        """
+        return _compare(original, optimized, Options(**vars(options(*args, **keywords))))
+
+    show_keywords(verify, options)
+    return verify
+
+
+verify = _taking(VerifyOptions)
+
+
+def _compare(original: Source, optimized: Source, options: Options) -> Verification:
+    options.check()
     warm_up()
     first, second = read_model(original), read_model(optimized)
     predicted = [compare_with_predict(each, options) for each in (first, second)]
-    first, options = choose_outputs(first, options, second.format)
-    # A cut inside a function is compared with the original as that is inlined around it.
-    flat = flatten(first, options, second.format)
-    is_inlined = flat.model is not first
-    notes = check_flattening(first, flat.model, options, second.format) if is_inlined else []
-    found = verification.verify(flat.model, second, flat.options)
+    baseline = Baseline(first, options, second.format)
+    notes = baseline.check()
+    found = verification.verify(baseline.model, second, baseline.options)
     found = replace(found, summary=" ".join([found.summary, *notes]))
     return reduce(with_predict, predicted, found)

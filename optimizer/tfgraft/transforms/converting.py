@@ -20,9 +20,7 @@ from tfgraft.transforms.freezing.packing import Packing
 from tfgraft.transforms.freezing.saved_model import SavedModelFreezer
 from tfgraft.transforms.gradients import CustomGradients, has_dropped_gradients
 from tfgraft.transforms.liveness import live_after_cut, remove_dead
-from tfgraft.transforms.outputs import detach_unfetched_outputs
 from tfgraft.transforms.saver import ensure_saver
-from tfgraft.transforms.signatures import drop_unlisted_outputs
 from tfgraft.transforms.swish import unmark_swishes
 from tfgraft.transforms.traces import keep_only_signatures
 from tfgraft.transforms.widening import spell_out_all
@@ -135,8 +133,6 @@ class Conversion:
         freezer = GraphDefFreezer(meta_graph, self._checkpoint, self.targets[0])
         freezer.prepare(model, self._options)
         self._freezers.append(freezer)
-        if self._stored.has_fewer_outputs:
-            detach_unfetched_outputs(meta_graph.graph)
         folder = self._stored.path if self._stored.format == Format.SAVED_MODEL else None
         if folder and (left := files_left_behind(folder, ())):
             model.notes.append(f"Dropped from the model's folder: {', '.join(left)}.")
@@ -147,8 +143,6 @@ class Conversion:
         graph, objects, options = meta_graph.graph, meta_graph.objects, self._options
         if objects:
             objects.check(graph.library)
-        if self._stored.has_fewer_outputs:
-            drop_unlisted_outputs(meta_graph)
         interfaces.preserve_signatures(graph, meta_graph.signatures)
         interfaces.preserve_assets(graph, meta_graph.metadata)
         interfaces.preserve_existing(

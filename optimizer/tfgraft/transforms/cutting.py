@@ -20,8 +20,6 @@ from tfgraft_api.rules.anchors import Anchors
 
 
 def cut(model: Model, names: Sequence[str]) -> list[str]:
-    if not names:
-        raise StatusError(Code.INVALID_ARGUMENT, "--cut needs --inputs, to say where to cut.")
     notes = [
         note for meta_graph in model.meta_graphs for note in _cut_meta_graph(meta_graph, names)
     ]

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tfgraft.model import interfaces
-from tfgraft.model.history import History
 from tfgraft.model.loadable import LoadableMetaGraph
 from tfgraft.model.meta_graphs import MAIN_OP
-from tfgraft.model.model import Format, StoredModel
+from tfgraft.model.model import Format, Model, StoredModel
 from tfgraft.model.opening import choose_meta_graphs, open_meta_graph
 from tfgraft.model.options import Options
 from tfgraft.model.signature_defs import INIT_SIGNATURE, tensor_names
@@ -22,52 +21,53 @@ from tfgraft.transforms.inlining import inline_around
 from tfgraft.transforms.liveness import remove_dead
 from tfgraft.transforms.swish import unmark_swishes
 from tfgraft.transforms.traces import keep_only_signatures
-from tfgraft_api import Code, StatusError, ancestors, split_name
+from tfgraft_api import Code, Interface, StatusError, ancestors, split_name
 
 
-@dataclass
-class Flattened:
-    """What the run works on and compares with. Unless a cut needs more, it is the original."""
-
-    model: StoredModel
-    options: Options
-    """Its `inputs` are tensors of the main graph."""
-    dropped_functions: list[str] = field(default_factory=list)
-    histories: dict[tuple[str, ...], History] = field(default_factory=dict)
+def needs_flattening(stored: StoredModel, options: Options) -> bool:
+    chosen = choose_meta_graphs(stored, options) if options.cut else []
+    return any(_is_in_the_way(proto, options.inputs) for proto in chosen)
 
 
-def flatten(original: StoredModel, options: Options, target: Format) -> Flattened:
-    flat = Flattened(original, options)
-    names = options.inputs
-    chosen = choose_meta_graphs(original, options) if options.cut else []
-    if not any(_is_in_the_way(proto, names) for proto in chosen):
-        return flat
+def flatten(model: Model, source: Format, options: Options) -> None:
+    """The pass. It preserves the `--inputs`, under their names in the main graph."""
+    for meta_graph in model.meta_graphs:
+        assert isinstance(meta_graph, LoadableMetaGraph)
+        dropped, inputs = _flatten(meta_graph, source, options)
+        model.dropped_functions += dropped if model.format is Format.SAVED_MODEL else []
+        # What else must be preserved depends on the format, and `preparing` will say.
+        meta_graph.graph.interface = Interface()
+        interfaces.preserve_requested(meta_graph.graph, replace(options, inputs=inputs), {})
+
+
+def flattened(stored: StoredModel, options: Options) -> tuple[StoredModel, Options]:
+    """A flat copy to compare with, and the options with its names for the `--inputs`."""
     written, spellings = [], set()
-    for proto in chosen:
-        inner = [name for name in names if _is_inner(proto, name)]
-        outer = [name for name in names if name not in inner]
-        meta_graph = open_meta_graph(proto, original, replace(options, inputs=outer))
-        history = flat.histories[meta_graph.tags] = History(meta_graph)
-        meta_graph.graph.library.journal.plugin = "specializing"
-        if objects := meta_graph.objects:
-            unmark_swishes(meta_graph.graph.library, objects)
-        dropped = _drop_objects(meta_graph)
-        flat.dropped_functions += dropped if target is Format.SAVED_MODEL else []
-        _prune(
-            meta_graph,
-            keeps_sinks=original.format is not Format.SAVED_MODEL and not options.outputs,
-        )
-        outside = inline_around(meta_graph.graph, inner)
-        spellings.add(tuple(outside.get(name, name) for name in names))
-        history.end(meta_graph, {})
+    for proto in choose_meta_graphs(stored, options):
+        outer = [name for name in options.inputs if not _is_inner(proto, name)]
+        meta_graph = open_meta_graph(proto, stored, replace(options, inputs=outer))
+        spellings.add(_flatten(meta_graph, stored.format, options)[1])
         written.append(MetaGraphDef())
         meta_graph.write_to(written[-1])
     if len(spellings) > 1:
         message = "--cut: the graphs name those tensors differently. Choose one with --tags."
         raise StatusError(Code.INVALID_ARGUMENT, message)
-    flat.model = replace(original, meta_graphs=tuple(written))
-    flat.options = replace(options, inputs=spellings.pop())
-    return flat
+    return replace(stored, meta_graphs=tuple(written)), replace(options, inputs=spellings.pop())
+
+
+def _flatten(
+    meta_graph: LoadableMetaGraph, source: Format, options: Options
+) -> tuple[list[str], tuple[str, ...]]:
+    """Returns the saved functions that were dropped, and the tensor that each input now is."""
+    graph = meta_graph.graph
+    inner = [name for name in options.inputs if split_name(name)[0] not in graph]
+    interfaces.extend_interface(graph, feeds=[n for n in options.inputs if n not in inner])
+    if objects := meta_graph.objects:
+        unmark_swishes(graph.library, objects)
+    dropped = _drop_objects(meta_graph)
+    _prune(meta_graph, keeps_sinks=source is not Format.SAVED_MODEL and not options.outputs)
+    outside = inline_around(graph, inner)
+    return dropped, tuple(outside.get(name, name) for name in options.inputs)
 
 
 def without_objects(model: StoredModel) -> StoredModel:

@@ -10,10 +10,12 @@ import numpy as np
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tfgraft.model.graph_defs import bodies
-from tfgraft.model.model import Format, StoredModel
+from tfgraft.model.loadable import LoadableMetaGraph
+from tfgraft.model.model import Format, Model, StoredModel
 from tfgraft.model.opening import choose_meta_graphs
 from tfgraft.model.options import Options
 from tfgraft.model.signature_defs import signature_names
+from tfgraft.transforms.signatures import drop_unlisted_outputs
 from tfgraft_api import Code, Graph, StatusError, Tensor, ops, split_name
 
 
@@ -47,7 +49,17 @@ def choose_outputs(
     )
 
 
-def detach_unfetched_outputs(graph: Graph) -> None:
+def drop_other_outputs(model: Model) -> None:
+    """The pass: what `choose_outputs` took out of the signatures goes from the graphs too."""
+    for meta_graph in model.meta_graphs:
+        if model.format.is_graph_def:
+            _detach_unfetched_outputs(meta_graph.graph)
+        elif model.format is Format.SAVED_MODEL:
+            assert isinstance(meta_graph, LoadableMetaGraph)
+            drop_unlisted_outputs(meta_graph)
+
+
+def _detach_unfetched_outputs(graph: Graph) -> None:
     """Let a call's other outputs go, while those that are fetched keep their tensor names."""
     named = [split_name(name) for name in (*graph.interface.fetches, *graph.interface.keep)]
     for call in graph.find(*ops.PLAIN_CALLS, "IdentityN"):

@@ -15,3 +15,5 @@ class Transform:
     name: str
     apply: Callable[[Model], None]
     accuracy: Promise = EXACT
+    is_checked: bool = True
+    """False before `preparing`, which drops what may be malformed but is never run."""

@@ -28,7 +28,7 @@ from tfgraft.verification.findings import Findings
 from tfgraft.verification.jitter import Jitter
 from tfgraft.verification.reference import Reference
 from tfgraft.verification.search import Call
-from tfgraft_api import Code, Lossy, StatusError
+from tfgraft_api import Lossy
 
 _NOISE_MARGIN = 4
 _MEANINGFUL_NOISE = 1e-3
@@ -39,9 +39,6 @@ _EXCUSED_REASON = f"it differed for an input on which {_UNSTABLE_REASON}"
 
 
 def tolerance_for(options: Options, lossy: Lossy | None) -> Tolerance:
-    if options.tolerance is not None and not 0 <= options.tolerance < float("inf"):
-        message = f"The tolerance is {options.tolerance}. Give a relative error, such as 1e-3."
-        raise StatusError(Code.INVALID_ARGUMENT, message)
     if lossy:
         allowed = lossy.tolerance if options.tolerance is None else options.tolerance
         if options.weights:

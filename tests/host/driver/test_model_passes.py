@@ -12,12 +12,21 @@ from tfgraft_api import Stage, StatusError
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"keep_variables": True}, {"weights": "int8", "passes": []}]
+    "options",
+    [
+        {},
+        {"keep_variables": True},
+        {"weights": "int8", "passes": []},
+        {"inputs": "tiny_cnn/re_lu/Relu", "cut": True},
+        {"outputs": "scores"},
+    ],
 )
 def test_the_rows_add_up_to_the_change_in_nodes(options):
     report = tfgraft.optimize(MODELS / "tiny_cnn", verify=False, **options).report
     rows = {row.name: row for row in report.passes}
     assert {"preparing", "freezing", "specializing", "writing"} <= rows.keys()
+    assert ("flattening" in rows) == ("cut" in options)
+    assert ("choosing-outputs" in rows) == ("outputs" in options)
     assert all(row.added >= 0 and row.removed >= 0 for row in rows.values())
     growth = sum(row.added - row.removed for row in rows.values())
     assert growth == report.after.nodes - report.before.nodes != 0

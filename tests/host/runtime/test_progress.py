@@ -4,7 +4,7 @@ import time
 from rich.console import Console
 
 from tfgraft.cli import meter
-from tfgraft.runtime.progress import Task, counting, lasting, watching
+from tfgraft.runtime.progress import Task, announce, counting, lasting, watching
 
 
 def test_the_estimate_follows_the_steps_so_far():
@@ -32,8 +32,8 @@ def test_a_task_is_listed_only_while_it_runs():
 def test_a_log_gets_plain_lines(monkeypatch):
     monkeypatch.setattr(meter, "_LINE_SECONDS", 0.01)
     log, deadline = io.StringIO(), time.monotonic() + 30
-    with meter.meter(Console(file=log, force_terminal=False), "dots") as set_step, lasting(600):
-        set_step("Running [bold]\x1b[2J")
+    with meter.meter(Console(file=log, force_terminal=False), "dots"), lasting(600):
+        announce("Running [bold]\x1b[2J")
         while log.getvalue().count("[bold]") < 2 and time.monotonic() < deadline:
             time.sleep(0.01)
     assert log.getvalue().count("Running [bold]") >= 2

@@ -125,7 +125,7 @@ FREE = "x = Placeholder(float32[None, None]); y = MatMul(x, float32[4, 2](1.0))"
         (MODEL, {"rename": {"x": "a b"}}, '"a b" cannot be a name'),
         (MODEL, {"rename": {"m": "k"}}, 'no input or output "m"'),
         (MODEL, {"set_device": "/the gpu"}, "is no device name"),
-        (MODEL, {"strip": ["check"]}, "strip-checks"),
+        (MODEL, {"strip": ["check"]}, "neither 'checks' nor 'debug'"),
         (MODEL, {"weights": "int4"}, "'float16' or 'int8'"),
     ],
 )

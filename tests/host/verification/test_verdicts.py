@@ -192,7 +192,6 @@ def test_the_original_runs_once_for_many_checks(monkeypatch):
         ({"outputs": ["yy"]}, 'no node "yy". Did you mean "y"'),
         ({"inputs": ["x:3"]}, "has no output 3"),
         ({"signatures": ["serve"]}, 'no signature "serve"'),
-        ({"tolerance": float("nan")}, "The tolerance is nan"),
     ],
 )
 def test_bad_options_are_errors(options, words):

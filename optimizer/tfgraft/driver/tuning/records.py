@@ -22,7 +22,7 @@ class Decision:
 
 
 @dataclass(frozen=True)
-class Finisher:
+class TimedModel:
     """One version of the whole model."""
 
     name: str
@@ -34,14 +34,14 @@ class Finisher:
 
 
 @dataclass(frozen=True)
-class Contest:
+class FinalComparison:
     """How tuning ended."""
 
     signature: str | None
     inputs: dict[str, list[int]]
     threads: int
     kept: str
-    finishers: list[Finisher]
+    finishers: list[TimedModel]
     """The untuned model comes first. Empty if no whole model was timed."""
     obstacles: list[str]
     """Why the whole model, or a version of it, was not timed."""

@@ -36,7 +36,7 @@ class Tuner:
         self.plan = Plan()
         self.feeds: Mapping[str, Sequence[int]] = {}
         self.fetches: Sequence[str] = ()
-        self.packing = Packing()
+        self._packing: Packing | None = None
         self.decisions: list[Decision] = []
         """Those of the latest run of the passes."""
         self.overruled: list[Decision] = []
@@ -61,8 +61,12 @@ class Tuner:
         self._weighed: set[Graph] = set()
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """For one run of the passes. Afterwards the graph goes; the timings stay."""
+    def running(self, packing: Packing | None = None) -> Iterator[None]:
+        """For one run of the passes. Afterwards the graph goes; the timings stay.
+
+        `packing` says how the original read its weights.
+        """
+        self._packing = (packing or Packing()) if self._has_checkpoint else None
         self.decisions = list(self.overruled)
         self._reset()
         try:
@@ -91,7 +95,7 @@ class Tuner:
             return self._follow(node, weights, options)
         try:
             _check_kernels(item)
-            workshop = Workshop(self._sizes, self.packing if self._has_checkpoint else None)
+            workshop = Workshop(self._sizes, self._packing)
             variants = distinct(list(options), workshop.replaced(region, options))
         except UntimableError as obstacle:
             self.decisions.append(Decision(node.name, rule, obstacle=str(obstacle)))
@@ -117,7 +121,7 @@ class Tuner:
             _check_kernels(item)
             if not self._is_sized(region):
                 raise UntimableError("its sizes do not follow from those of the inputs")
-            workshop = Workshop(self._sizes, self.packing if self._has_checkpoint else None)
+            workshop = Workshop(self._sizes, self._packing)
             others = {label: edit for label, edit in edits.items() if label != AS_IT_IS}
             ways = [edits.get(AS_IT_IS), *others.values()]
             variants = distinct(list(others), workshop.edited(region, ways, item.settings))

@@ -8,10 +8,10 @@ from typing import Any
 
 from tfgraft.execution.figures import Timing
 from tfgraft.execution.stopwatch import clock_name
-from tfgraft.execution.timing import Budget, RunError, check_threads, open_runner
+from tfgraft.execution.timing import Budget, RunError, open_runner
 from tfgraft.model.options import Options, PathLike
 from tfgraft.model.reading import Source, read_model
-from tfgraft.runtime.progress import counting
+from tfgraft.runtime.progress import announce, counting
 from tfgraft.tools.benchmarking.figures import Benchmark
 from tfgraft.verification.workloads import find_workloads
 from tfgraft_api import Code, StatusError
@@ -34,17 +34,22 @@ def bench(
     signature: str | None = None,
     tags: Sequence[str] = (),
     samples: PathLike | dict[str, Any] | None = None,
-    progress: Callable[[str], None] = lambda step: None,
+    progress: Callable[[str], None] = announce,
 ) -> Benchmark:
     """Time both models on the default runtime. `seconds` is spent on latency."""
-    check_threads(threads)
     if batch < 1 or not 0 <= seconds < float("inf"):
         message = "batch must be positive, and seconds 0 or more."
         raise StatusError(Code.INVALID_ARGUMENT, message)
     signatures = [signature] if signature else []
     options = Options(
-        inputs=inputs, outputs=outputs, signatures=signatures, tags=tags, samples=samples
+        inputs=inputs,
+        outputs=outputs,
+        signatures=signatures,
+        tags=tags,
+        samples=samples,
+        threads=threads,
     )
+    options.check()
     progress("Reading")
     first, second = read_model(a), read_model(b)
     progress("Finding inputs")

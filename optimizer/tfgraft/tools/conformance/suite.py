@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from tfgraft.driver.attempt import Progress
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.options import Options, PluginSource
 from tfgraft.model.reading import read_model
@@ -16,6 +15,7 @@ from tfgraft.plugins import failures
 from tfgraft.plugins.discovery import locate
 from tfgraft.plugins.registry import Registry
 from tfgraft.plugins.schedule import built_in_pass
+from tfgraft.runtime.progress import announce
 from tfgraft.runtime.shortages import shortage_behind
 from tfgraft.testing.promises import rules_of
 from tfgraft.testing.random_graphs import FEATURES, seeds_for
@@ -35,7 +35,6 @@ def check_plugin(
     graphs: int,
     folder: Path = Path(),
     options: Options = Options(),  # noqa: B008 - it is frozen
-    progress: Progress = lambda step: None,
 ) -> Conformance:
     """Check a plugin, or a built-in pass by name, on `graphs` random graphs for each check.
 
@@ -59,7 +58,7 @@ def check_plugin(
         options, passes=passes, plugins=plugins, device=examiner.device, fast_math=not builtin
     )
     with closing(examiner.worker):
-        _Suite(examiner, result, folder, progress).run(graphs, stored, options)
+        _Suite(examiner, result, folder).run(graphs, stored, options)
     return result
 
 
@@ -68,7 +67,6 @@ class _Suite:
     examiner: Examiner
     result: Conformance
     folder: Path
-    progress: Progress
 
     def run(self, count: int, models: Sequence[StoredModel], options: Options) -> None:
         self._check_lifecycle()
@@ -101,14 +99,14 @@ class _Suite:
         fitted = cases_from_patterns([] if features else rules_of([self.examiner.plugin]))
         drawn = (Case.random(seeds_for(n * len(Check) + index), features) for n in range(count))
         for number, case in enumerate(chain(fitted, drawn), 1):
-            self.progress(f"Checking {check}: graph {number}")
+            announce(f"Checking {check}: graph {number}")
             verdict = self.examiner.examine(case)
             if verdict.fault:
                 _fail(self.result, self._shrunk(case, verdict.fault))
             yield verdict
 
     def _model_verdict(self, model: StoredModel, options: Options) -> Verdict:
-        self.progress(f"Checking {model.given_path}")
+        announce(f"Checking {model.given_path}")
         verdict = self.examiner.examine_model(model, options)
         if verdict.fault:
             message = f"on {model.given_path}, {verdict.fault.message}"
@@ -149,7 +147,7 @@ class _Suite:
             )
 
     def _shrunk(self, case: Case, fault: Fault) -> Failure:
-        self.progress("Shrinking a failing graph")
+        announce("Shrinking a failing graph")
         return reproduce(self.examiner, case, fault, self.folder)
 
 

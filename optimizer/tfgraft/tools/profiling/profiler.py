@@ -23,13 +23,13 @@ _TRACE_SECONDS = 2.0
 
 
 def profile_model(
-    stored: StoredModel, options: Options, threads: int, progress: Callable[[str], None]
+    stored: StoredModel, options: Options, progress: Callable[[str], None]
 ) -> Profile:
     progress("Finding inputs")
     [workload] = find_workloads(stored, [], options)
     _check_shaped(workload, options.set_shape)
     progress("Tracing")
-    return profile_workload(workload, threads)
+    return profile_workload(workload, options.threads)
 
 
 def profile_workload(workload: Workload, threads: int) -> Profile:

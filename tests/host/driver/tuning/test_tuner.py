@@ -7,7 +7,14 @@ from rich.console import Console
 
 import tfgraft
 from tests.host.commands import run
-from tfgraft.driver.tuning import Contest, Decision, Finisher, Tuner, contest, races
+from tfgraft.driver.tuning import (
+    Decision,
+    FinalComparison,
+    TimedModel,
+    Tuner,
+    final_comparison,
+    races,
+)
 from tfgraft.driver.tuning.sizes import WorkloadSizes
 from tfgraft.driver.tuning.tuner import Plan
 from tfgraft.execution.sandbox import Cause, Failure
@@ -305,8 +312,10 @@ def test_the_report_shows_choices_sizes_and_what_xla_costs_as_plain_text():
         Decision("logits", "split", times=times),
         Decision("late", "split", obstacle="the time budget was spent"),
     ]
-    finishers = [Finisher("untuned", 0.004, 1, 0.5), Finisher("tuned", 0.002, 2, 2.5)]
-    ending = Contest("serve", {"ids": [1, 135]}, 2, "tuned", finishers, [], compiled_regions=3)
+    finishers = [TimedModel("untuned", 0.004, 1, 0.5), TimedModel("tuned", 0.002, 2, 2.5)]
+    ending = FinalComparison(
+        "serve", {"ids": [1, 135]}, 2, "tuned", finishers, [], compiled_regions=3
+    )
     console.print(render_tuning(decisions, ending))
     text = console.export_text()
     for words in (
@@ -330,7 +339,10 @@ def test_the_whole_model_has_the_last_word(scripted, monkeypatch, seconds, kept)
         verify=False,
     )
     assert fed_shapes(seen[0][0]) == [(11, 3)]
-    assert (result.report.contest.kept, result.report.contest.inputs) == (kept, {"x:0": [11, 3]})
+    assert (result.report.contest.kept, result.report.contest.inputs) == (
+        kept,
+        {"x:0": [11, 3]},
+    )
     assert [(each.label is not None, len(each.times)) for each in result.report.tuning] == [
         (kept == "tuned", 3)
     ]
@@ -362,7 +374,7 @@ def test_a_compiled_model_keeps_its_results_gradients_and_errors(tmp_path, monke
         return {}, next(plan for plan in models if plan.name == winner)
 
     monkeypatch.setattr(races, "_judge", judge)
-    monkeypatch.setattr(contest, "_compete", compete)
+    monkeypatch.setattr(final_comparison, "_compete", compete)
     module, x = small_network(tmp_path / "model"), tf.random.stateless_normal((3, 256), (0, 0))
     result = tfgraft.optimize(tmp_path / "model", xla=True)
     report = result.report

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 
-from tfgraft.driver.tuning.records import Contest, Decision, Finisher
+from tfgraft.driver.tuning.records import Decision, FinalComparison, TimedModel
 from tfgraft.driver.tuning.tuner import Plan, Tuner
 from tfgraft.execution.figures import Timing
 from tfgraft.execution.timing import Budget, RunError, open_runner
@@ -15,6 +15,7 @@ from tfgraft.model.graph_defs import bodies
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.options import Options
 from tfgraft.model.staging import Staging
+from tfgraft.runtime.progress import announce
 from tfgraft.verification.workloads import find_workloads
 from tfgraft_api import Code, StatusError
 
@@ -30,10 +31,9 @@ def tune(
     target: Format,
     tuner: Tuner,
     build: Callable[[Staging], StoredModel],
-    progress: Callable[[str], None],
-) -> Contest:
+) -> FinalComparison:
     """Leaves the tuner with the best plan. `build` runs the passes, which ask the tuner."""
-    progress("Finding inputs to tune for")
+    announce("Finding inputs to tune for")
     workload, obstacles = None, []
     try:
         (workload,) = find_workloads(original, [], options)
@@ -45,14 +45,14 @@ def tune(
         _aim(tuner, workload, options)
     with ExitStack() as stagings:
         models, decisions = {}, {}
-        for plan in _plans(tuner, progress, can_compete=workload is not None):
+        for plan in _plans(tuner, can_compete=workload is not None):
             tuner.plan = plan
             model = build(stagings.enter_context(Staging(original, target)))
             decisions[plan] = tuner.decisions
             if plan is _UNTUNED or plan.tries or any(each.label for each in tuner.decisions):
                 models[plan] = model
-        progress("Timing the whole model")
-        finishers: dict[Plan, Finisher] = {}
+        announce("Timing the whole model")
+        finishers: dict[Plan, TimedModel] = {}
         best = _TUNED  # If it took no offer, it is the untuned model with the reasons why.
         if workload and len(models) > 1:
             try:
@@ -65,7 +65,7 @@ def tune(
             for decision in decisions[_TUNED]
             if not (best.edits if decision.rule in tuner.editors else best.replaces)
         ]
-        return Contest(
+        return FinalComparison(
             signature=workload.signature if workload else None,
             inputs=dict(workload.inputs) if workload else {},
             threads=options.threads,
@@ -86,10 +86,10 @@ def _aim(tuner: Tuner, workload: Workload, options: Options) -> None:
     tuner.fetches = list(map(renamed, request.fetches))
 
 
-def _plans(tuner: Tuner, progress: Callable[[str], None], can_compete: bool) -> Iterator[Plan]:
+def _plans(tuner: Tuner, can_compete: bool) -> Iterator[Plan]:
     """Each is built before the next is drawn up."""
     yield _UNTUNED
-    progress("Timing alternatives")
+    announce("Timing alternatives")
     tuner.time_offers()
     yield _TUNED
     if not can_compete:
@@ -102,7 +102,7 @@ def _plans(tuner: Tuner, progress: Callable[[str], None], can_compete: bool) -> 
 
 def _compete(
     original: StoredModel, models: dict[Plan, StoredModel], options: Options, obstacles: list[str]
-) -> tuple[dict[Plan, Finisher], Plan]:
+) -> tuple[dict[Plan, TimedModel], Plan]:
     """A version must be clearly faster than the untuned one. One that fails is out."""
     _, *found = find_workloads(original, list(models.values()), options)
     workloads = dict(zip(models, found, strict=True))
@@ -119,7 +119,7 @@ def _compete(
             del workloads[failed]
     timings = {plan: Timing.of(times[0], own) for plan, own in zip(workloads, times, strict=True)}
     finishers = {
-        plan: Finisher(plan.name, timing.b_seconds.median, timing.speedup.median, start_up[0])
+        plan: TimedModel(plan.name, timing.b_seconds.median, timing.speedup.median, start_up[0])
         for (plan, timing), start_up in zip(timings.items(), start_ups, strict=True)
     }
     faster = (plan for plan, timing in timings.items() if timing.is_faster)

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from tfgraft.model.limits import check_size
-from tfgraft.model.model import Format, StoredModel
+from tfgraft.model.model import Format, Model, StoredModel
 from tfgraft.model.staging import Staging
 from tfgraft.runtime.shortages import writing_to
 from tfgraft_api import Code, Graph, StatusError
@@ -21,10 +21,12 @@ class PassDumps:
         self.staging = Staging(original, Format.SAVED_MODEL, folder, force=True)  # Any folder.
         self._count = 0
 
-    def start_over(self) -> None:
+    def start_over(self, model: Model) -> None:
         self.staging.clear()
         self.staging.path.mkdir()
         self._count = 0
+        for meta_graph in model.meta_graphs:
+            self.add("-".join(["start", *meta_graph.tags]), meta_graph.graph)
 
     def add(self, label: str, graph: Graph) -> None:
         check_size(graph)
