@@ -9,9 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfgraft.model.model import Format, Model
+from tfgraft.runtime.inference import INFERENCE
 from tfgraft.transforms.transform import Transform
 from tfgraft.transforms.widening import Compressed, spell_out
-from tfgraft_api import Array, Code, Graph, Lossy, Node, StatusError, Value, ops, passed_arguments
+from tfgraft_api import Array, Code, Graph, Lossy, Node, StatusError, analysis, ops
+from tfgraft_api.analysis.flow import final_uses
 from tfgraft_api.rules.expression import EMBEDDED
 
 _ACCURACY = {"float16": Lossy(0.01), "int8": Lossy(0.1)}
@@ -20,9 +22,6 @@ _MIN_ELEMENTS = 1024
 _MIN_PER_CHANNEL = 8
 """With fewer, the scales would take most of what int8 saves."""
 _FLOAT16_ERROR = 2**-10
-_MAX_USES = 256
-_FORWARDERS = ("Identity", "Enter", "Switch", "StopGradient")
-_LOOKUPS = {"Gather", "GatherV2", "SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN"}
 _EXACT_USES = {
     *("Cast", "Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "LowerBound"),
     *("UpperBound", "Assign", "AssignVariableOp", "InitializeTableV2", "LookupTableImportV2"),
@@ -46,6 +45,7 @@ def _compress_all(model: Model, dtype: str) -> None:
     ]
     copies: dict[Hashable, list[Node]] = defaultdict(list)
     for graph in graphs:
+        graph.library.inference = INFERENCE  # For axis maps, even if no plugin has run.
         for key, node in _large(graph):
             copies[key].append(node)
     outcomes = [_compress(nodes, dtype) for nodes in copies.values()]
@@ -79,7 +79,7 @@ def _large(graph: Graph) -> Iterator[tuple[Hashable, Node]]:
 def _compress(copies: list[Node], kind: str) -> str | None:
     """Returns how the weight is stored now, or None if as before."""
     array = copies[0].output.array
-    uses = [use for node in copies for use in _uses(node.output)]
+    uses = [use for node in copies for use in final_uses(node.output)]
     if not np.isfinite(array).all() or any(user.op in _EXACT_USES for user, _ in uses):
         return None
     if kind == "int8" and (axes := _axes_within_a_channel(array, uses)) is not None:
@@ -95,11 +95,10 @@ def _compress(copies: list[Node], kind: str) -> str | None:
 
 def _keep_from_the_saver(copies: list[Node]) -> None:
     """Converters read the checkpoint themselves. Only a shared weight must go there."""
-    for node in copies:
-        if len(copies) == 1:
-            node.graph.annotate(node, {EMBEDDED: True})
-        else:
-            spell_out(node, to_be_folded=False)
+    if len(copies) == 1:
+        copies[0].graph.annotate(copies[0], {EMBEDDED: True})
+    else:
+        spell_out(copies, to_be_folded=False)
 
 
 def _as_float16(array: Array) -> Array | None:
@@ -115,36 +114,20 @@ def _axes_within_a_channel(array: Array, uses: list[tuple[Node, int]]) -> tuple[
     """None for what is used element by element: anchors and offsets need more than 8 bits."""
     if array.ndim < 2 or any(user.op in ops.BROADCASTING for user, _ in uses):
         return None
-    channels = {array.ndim - 1}
-    for user, index in uses[:1]:
-        if user.op in _LOOKUPS:
-            channels = {0}
-        elif user.op == "DepthwiseConv2dNative":
-            channels = {2, 3}
-        elif "BackpropInput" in user.op or _output_is_second_last(user, index):
-            channels = {array.ndim - 2}
+    channels = _channels(*uses[0], array.ndim) if uses else {array.ndim - 1}
     axes = tuple(axis for axis in range(array.ndim) if axis not in channels)
     return axes if np.prod([array.shape[axis] for axis in axes]) >= _MIN_PER_CHANNEL else None
 
 
-def _output_is_second_last(user: Node, index: int) -> bool:
-    if "MatMul" not in user.op or index > 1:
-        return False
-    flags = (("transpose_a", "adj_x"), ("transpose_b", "adj_y"))[index]
-    return any(user.attrs.get(flag) for flag in flags) == (index == 1)
-
-
-def _uses(start: Value) -> Iterator[tuple[Node, int]]:
-    """The ops that compute with a value, past those that hand it on, into functions too."""
-    values = [start]
-    for value in values:
-        for node, index in value.uses:
-            if node.op in _FORWARDERS:
-                onward = list(node.outputs)
-            elif node.op in ops.CALLS and value in (passed := list(passed_arguments(node))):
-                functions = filter(None, map(node.graph.library.get, node.functions))
-                onward = [function.arguments[passed.index(value)].output for function in functions]
-            else:
-                onward = []
-                yield node, index
-            values += [each for each in onward if each not in values and len(values) < _MAX_USES]
+def _channels(user: Node, index: int, rank: int) -> set[int]:
+    """The axis that a lookup picks from, or those that a product hands to its result last."""
+    is_lookup = user.op in ops.LOOKUPS
+    with analysis.unguarded(user.graph):
+        found = analysis.axis_map(user) if is_lookup or user.op in ops.PRODUCTS else None
+    if found is None or len(axes := found.operands[index] or ()) != rank:
+        return {0 if is_lookup else rank - 1}
+    places = {factor: at for at, axis in enumerate(found.results[0] or ()) for factor in axis}
+    kept = {axis: places[f] for axis, factors in enumerate(axes) for f in factors if f in places}
+    if is_lookup:
+        return set(range(rank)).difference(kept)
+    return {axis for axis, place in kept.items() if place == kept[max(kept)]} or {rank - 1}

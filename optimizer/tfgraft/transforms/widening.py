@@ -7,13 +7,15 @@ spelled so that the runtime's constant folder widens it.
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfgraft_api import Array, Library, Node, Tensor, Value
-from tfgraft_api.rules.expression import EMBEDDED
+from tfgraft.runtime.item import HostItem
+from tfgraft_api import EXACT, Array, Expr, Library, Node, Rewriter, Settings, Tensor, Value, op
 
 _INT8_LIMIT = np.float32(127)
 _SMALLEST_SCALE = np.finfo(np.float32).tiny
@@ -66,44 +68,35 @@ def narrow(weight: Node, floats: Value, stored: Tensor, scale: Tensor | None = N
 
 
 def spell_out_all(library: Library) -> None:
-    for graph in library.graphs:
-        for node in graph.find("Const"):
-            if isinstance(node.tensor, Compressed):
-                spell_out(node, to_be_folded=True)
+    constants = (node for graph in library.graphs for node in graph.find("Const"))
+    spell_out(
+        [node for node in constants if isinstance(node.tensor, Compressed)], to_be_folded=True
+    )
 
 
-def spell_out(weight: Node, *, to_be_folded: bool) -> None:
-    """Turn a compressed constant into its parts, and the ops that widen them."""
-    assert isinstance(weight.tensor, Compressed)
-    (kind, stored), *scales = weight.tensor.parts.items()
-    graph, factors = weight.graph, [_constant(weight, *each) for each in scales]
-    if to_be_folded and stored.size > _MOST_FOLDED:
-        flat = stored.array.reshape(-1)
-        pieces = enumerate(np.split(flat, range(_MOST_FOLDED, flat.size, _MOST_FOLDED)))
-        narrowed = [_constant(weight, f"{kind}_{number}", piece) for number, piece in pieces]
-        operands = [[widen(each.node, each) for each in narrowed], _constant(weight, "axis", 0)]
-        joined = _add(weight, "joined", "ConcatV2", operands)
-        op, inputs, attrs = "Reshape", [joined, _constant(weight, "shape", list(stored.shape))], {}
+def spell_out(weights: Sequence[Node], *, to_be_folded: bool) -> None:
+    """Turn compressed constants into their parts, and the ops that widen them."""
+    for graph, own in groupby(weights, key=attrgetter("graph")):
+        # The user asked for these ops, so no converter has a say.
+        rewriter = Rewriter(HostItem(graph, Settings()), EXACT)
+        for weight in own:
+            assert isinstance(weight.tensor, Compressed)
+            rewriter.replace(weight, _widened(*weight.tensor.parts.values(), folds=to_be_folded))
+
+
+def _widened(stored: Tensor, scale: Tensor | None = None, *, folds: bool) -> Expr:
+    if folds and stored.size > _MOST_FOLDED:
+        pieces = np.split(stored.array.reshape(-1), range(_MOST_FOLDED, stored.size, _MOST_FOLDED))
+        joined = op.ConcatV2([op.Cast(Tensor.of(each), DstT=tf.float32) for each in pieces], 0)
+        floats = op.Reshape(joined, list(stored.shape))
     else:
-        narrowed = [_constant(weight, kind, stored)]
-        op, inputs, attrs = "Cast", narrowed, {"DstT": tf.float32}
-    if factors:
-        op, inputs, attrs = "Mul", [_add(weight, "widened", op, inputs, **attrs), *factors], {}
-    graph.redefine(weight, op, inputs, attrs)
-    graph.annotate(weight, without=(EMBEDDED,))
+        floats = op.Cast(stored, DstT=tf.float32)
+    return floats if scale is None else op.Mul(floats, scale)
 
 
 def _constant(weight: Node, label: str, value: object) -> Value:
     return _add(weight, label, "Const", [], value=value)
 
 
-def _add(weight: Node, label: str, op: str, inputs: Sequence[Any], **attrs: Any) -> Value:
-    """A new constant waits for what the weight did, to stay in its loop or branch."""
-    return weight.graph.add(
-        op,
-        inputs,
-        attrs,
-        name=f"{weight.name}/{label}",
-        device=weight.device if weight.op == "Const" else "",
-        control_inputs=() if inputs else list(weight.control_inputs),
-    ).output
+def _add(weight: Node, label: str, op_type: str, inputs: Sequence[Value], **attrs: Any) -> Value:
+    return weight.graph.add(op_type, inputs, attrs, name=f"{weight.name}/{label}").output

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -14,6 +15,8 @@ from tfgraft_api.graph.library import Library
 from tfgraft_api.graph.node import Node, Value
 from tfgraft_api.graph.order import reachable
 
+_RUNNERS = ops.CALLS | {"BatchFunction", "MapDataset", "ParallelMapDatasetV2"}
+
 
 def passed_to(call: Node) -> list[list[Value]]:
     """For each input of a call, conditional or loop, the arguments that receive it."""
@@ -23,6 +26,18 @@ def passed_to(call: Node) -> list[list[Value]]:
         for receivers, argument in zip(passed, function.arguments, strict=False):
             receivers.append(argument.output)
     return found
+
+
+def final_uses(start: Value) -> list[tuple[Node, int]]:
+    """The uses that compute with a value, nearest first: past those that only hand it on."""
+
+    def onward(node: Node, index: int) -> Iterable[Value]:
+        if node.op in ops.FORWARDERS or node.op in ops.IDENTITIES:
+            return node.outputs
+        return passed_to(node)[index] if node.op in ops.CALLS else ()
+
+    values = reachable([start], lambda value: (v for use in value.uses for v in onward(*use)))
+    return [use for value in values for use in value.uses if not onward(*use)]
 
 
 def unchecked(value: Value) -> Value:
@@ -50,6 +65,51 @@ def _invariant_positions(body: Function, known: dict[Function, set[int]]) -> set
         pairs = enumerate(zip(body.arguments, body.results, strict=False))
         known[body] = {i for i, (given, end) in pairs if source_of(end.inputs[0]).node is given}
     return known[body]
+
+
+def functions_run(node: Node) -> list[Function]:
+    """Those that take the node's inputs and compute its outputs, so not a loop's condition."""
+    names = [node.op, *(node.attrs.functions if node.op in _RUNNERS else ())]
+    if node.op in ops.LOOPS and "body" in node.attrs:
+        names = [node.attrs["body"].name]
+    return [function for function in map(node.graph.library.get, names) if function]
+
+
+class Operand(NamedTuple):
+    """A node's input, and the calls that led into its graph. Unlike `Flow`, it tells them apart."""
+
+    node: Node
+    position: int
+    calls: tuple[Node, ...] = ()
+
+    def across(self) -> list[tuple[Value, tuple[Node, ...]]]:
+        """What it becomes in the functions that the node runs or, as a result, in the caller."""
+        if self.node.op == "_Retval" and self.calls:
+            port = self.node.attrs["index"]
+            return [(value, self.calls[:-1]) for value in self.calls[-1].outputs[port : port + 1]]
+        return [
+            (argument.output, (*self.calls, self.node))
+            for function in functions_run(self.node)
+            for argument in function.arguments
+            if argument.attrs["index"] == self.position - first_argument(self.node)
+        ]
+
+    def source(self, behind: Collection[str]) -> Node | None:
+        """Where it comes from, past the first inputs of those ops, and out to the callers."""
+
+        def earlier(operand: Operand) -> Iterator[Operand]:
+            node, calls = operand._producer(), operand.calls
+            if node and node.op == "_Arg" and calls:
+                position = first_argument(calls[-1]) + node.attrs["index"]
+                yield Operand(calls[-1], position, calls[:-1])
+            elif node and node.op in behind:
+                yield Operand(node, 0, calls)
+
+        return next(reversed(reachable([self], earlier)))._producer()
+
+    def _producer(self) -> Node | None:
+        inputs = self.node.inputs
+        return inputs[self.position].node if self.position < len(inputs) else None
 
 
 class Flow:

@@ -56,6 +56,8 @@ REARRANGING = RESHAPES | names("""
 """)
 """They copy elements, or pad with zeros, to places that shapes and small vectors decide."""
 GATHERS = names("Gather GatherV2")
+LOOKUPS = GATHERS | names("ResourceGather SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum")
+"""They take a table, and then the indices of its entries."""
 SHAPE_QUERIES = names("Shape ShapeN Size Rank")
 FROM_SHAPES = SHAPE_QUERIES | {"ZerosLike", "OnesLike"}
 """The outputs follow from the inputs' shapes alone."""

@@ -70,6 +70,10 @@ WINDOW = 'strides=[1, 1, 1, 1], padding="SAME"'
         ("x = Placeholder(int32[None]); y = GatherV2(w, x, 0)", (64, 64), 0),
         (IMAGE + f"y = Conv2D(x, w, {WINDOW})", (1, 1, 64, 64), 3),
         (IMAGE + f"y = DepthwiseConv2dNative(x, w, {WINDOW})", (5, 5, 64, 1), 2),
+        (IMAGE + f"y = Conv2DBackpropInput([1, 8, 8, 64], w, x, {WINDOW})", (1, 1, 64, 64), 2),
+        (IMAGE + "y = BatchMatMulV2(x, w, adj_y=True)", (64, 64), 0),
+        (IMAGE + 'y = Einsum([x, w], equation="bhwk,jk->bhwj")', (64, 64), 0),
+        ("x = Placeholder(int32[None]); y = GatherV2(w, x, 1)", (64, 64), 1),
     ],
 )
 def test_each_channel_has_its_own_scale(text, shape, axis):

@@ -57,9 +57,10 @@ def windowed(node: Node) -> AxisMap | None:
 
 
 def transposed_convolution(node: Node) -> AxisMap | None:
+    """The filter has the result's channels for one of `g` groups."""
     pixels = "dhw" if "3D" in node.op else "hw"
-    before, after = _image(node, pixels, "c"), _image(node, pixels, "?")
-    return mapped(node, f"_,_,{before}->{after}", window=pixels)
+    before, after = _image(node, pixels, "c"), _image(node, pixels, "(go)")
+    return mapped(node, f"_,{'?' * len(pixels)}o?,{before}->{after}", window=pixels, whole="o")
 
 
 def between_pixels_and_channels(node: Node) -> AxisMap | None:
