@@ -18,9 +18,8 @@ from numpy.typing import NDArray
 from tensorflow.core.example import example_pb2, feature_pb2
 from tensorflow.python.eager import context
 
-from tfgraft.execution.graph_index import TensorName, attr_of
 from tfgraft.verification.features import PARSERS, SEQUENCE_PARSERS, Feature, features_of
-from tfgraft.verification.tracing import Scope, Use, VariableReader, uses_of
+from tfgraft.verification.tracing import Traced, Use, VariableReader, uses_of
 
 _SAMPLE_RATE = 16_000
 _MAX_ELEMENTS = 2**22
@@ -50,18 +49,19 @@ def encoder_for(use: Use, read_variable: VariableReader, nesting: int = 0) -> En
     node, op = use.node, use.node.op
     if use.index != 0 or nesting > _MAX_NESTING:
         return None
-    inner = partial(_encoder_of, use.scope, read_variable, nesting + 1)
+    inner = partial(_encoder_of, read_variable, nesting + 1)
     if op in PARSERS:
         found = features_of(use, read_variable)
-        features = {f: inner(f.tensor) if f.dtype == tf.string else _word for f in found}
+        features = {f: inner(use.result(f.port)) if f.dtype == tf.string else _word for f in found}
         if op == "DecodeCSV":
-            return partial(_csv_line, features, attr_of(node, "field_delim").s[:1] or b",")
+            delimiter = node.attrs["field_delim"].encode(errors="surrogateescape")
+            return partial(_csv_line, features, delimiter[:1] or b",")
         return partial(_sequence_example if op in SEQUENCE_PARSERS else _example, features)
     if op == "DecodeBase64":
-        content = inner(TensorName(node.name, 0))
+        content = inner(use.result())
         return lambda material: base64.urlsafe_b64encode(content(material))
     if op == "DecodeWav":
-        channels, samples = (attr_of(node, f"desired_{n}").i for n in ("channels", "samples"))
+        channels, samples = (node.attrs[f"desired_{n}"] for n in ("channels", "samples"))
         return partial(_wav, max(channels, 1), samples if samples > 0 else _SAMPLE_RATE)
     if op in ("DecodeImage", "DecodeJpeg", "DecodeAndCropJpeg", "DecodePng"):
         return partial(_image, tf.io.encode_png if op == "DecodePng" else tf.io.encode_jpeg)
@@ -72,10 +72,8 @@ def encoder_for(use: Use, read_variable: VariableReader, nesting: int = 0) -> En
     return None
 
 
-def _encoder_of(
-    scope: Scope, read_variable: VariableReader, nesting: int, tensor: TensorName
-) -> Encoder:
-    uses = (use for use in uses_of(scope, tensor) if use.same_values)
+def _encoder_of(read_variable: VariableReader, nesting: int, start: Traced) -> Encoder:
+    uses = (use for use in uses_of(start) if use.same_values)
     return next(filter(None, (encoder_for(use, read_variable, nesting) for use in uses)), _word)
 
 
@@ -84,7 +82,7 @@ def _word(material: Material) -> bytes:
 
 
 def _values(feature: Feature, encode: Encoder, material: Material) -> list[Any]:
-    size, dtype = min(feature.length, _MAX_ELEMENTS), tf.as_dtype(feature.dtype)
+    size, dtype = min(feature.length, _MAX_ELEMENTS), feature.dtype
     keys = material.keys(feature.key, size, np.dtype(dtype.as_numpy_dtype))
     if keys is not None and encode is _word:
         return list(keys.tolist())
@@ -97,7 +95,7 @@ def _values(feature: Feature, encode: Encoder, material: Material) -> list[Any]:
 
 def _fill(proto: feature_pb2.Feature, feature: Feature, values: list[Any]) -> None:
     lists = {tf.string: proto.bytes_list, tf.int64: proto.int64_list}
-    lists.get(tf.as_dtype(feature.dtype), proto.float_list).value.extend(values)
+    lists.get(feature.dtype, proto.float_list).value.extend(values)
 
 
 def _example(features: Features, material: Material) -> bytes:

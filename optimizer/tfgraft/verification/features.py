@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from tensorflow.core.framework.node_def_pb2 import NodeDef
-from tensorflow.core.framework.op_def_pb2 import OpDef
-
-from tfgraft.execution.graph_index import TensorName, argument_types, attr_of, dims_of
 from tfgraft.verification.tracing import Use, VariableReader
+from tfgraft_api import DType, Node
+from tfgraft_api.graph.signature import input_ports
 
 EXAMPLE_PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 SEQUENCE_PARSERS = ("ParseSequenceExample", "ParseSequenceExampleV2", "ParseSingleSequenceExample")
@@ -22,9 +20,9 @@ _LENGTHS = {"sparse": 1, "ragged": 2}
 @dataclass(frozen=True)
 class Feature:
     key: bytes
-    dtype: int
+    dtype: DType
     length: int
-    tensor: TensorName
+    port: int
     """The output of the parser that holds its values."""
     is_sequence: bool = False
 
@@ -34,10 +32,10 @@ def features_of(use: Use, read_variable: VariableReader) -> list[Feature]:
     node = use.node
     if node.op != "DecodeCSV":
         return list(_protobuf_features(use, read_variable))
-    types = attr_of(node, "OUT_TYPE").list.type
-    columns = attr_of(node, "select_cols").list.i or range(len(types))
+    types = node.attrs["OUT_TYPE"]
+    columns = node.attrs["select_cols"] or range(len(types))
     return [
-        Feature(b"%d" % column, dtype, 1, TensorName(node.name, port))
+        Feature(b"%d" % column, dtype, 1, port)
         for port, (column, dtype) in enumerate(zip(columns, types, strict=False))
     ]
 
@@ -45,26 +43,20 @@ def features_of(use: Use, read_variable: VariableReader) -> list[Feature]:
 def _protobuf_features(use: Use, read_variable: VariableReader) -> Iterator[Feature]:
     """Each parser has the keys as inputs or as an attribute, but they all name them alike."""
     node = use.node
-    definition = use.scope.body.graph.op_def(node)
-    assert definition is not None
-    inputs, outputs = _ports(node, definition.input_arg), _ports(node, definition.output_arg)
+    inputs = [port.label.partition(":")[0] for port in input_ports(node.attrs) or ()]
     for part, kind in product(("", "context_", "feature_list_"), ("sparse", "dense", "ragged")):
         name = f"{part}{kind}_keys"
-        operands = (use.operand(port, read_variable) for port, _ in inputs.get(name, ()))
+        operands = (use.operand(at, read_variable) for at, n in enumerate(inputs) if n == name)
         keys = [key for operand in operands if operand is not None for key in operand.flat]
-        shapes = attr_of(node, f"{part}dense_shapes").list.shape if kind == "dense" else ()
-        lengths = dict(enumerate(math.prod(n or 1 for n in dims_of(s) or ()) for s in shapes))
-        values = outputs.get(f"{part}{kind}_values", ())
-        named = zip(keys or attr_of(node, name).list.s, values, strict=False)
-        for position, (key, (port, dtype)) in enumerate(named):
-            length = lengths.get(position, _LENGTHS.get(kind, 1))
-            yield Feature(key, dtype, length, TensorName(node.name, port), part == "feature_list_")
+        shapes = node.attrs.get(f"{part}dense_shapes", ()) if kind == "dense" else ()
+        lengths = [math.prod(n or 1 for n in shape.as_list()) if shape else 1 for shape in shapes]
+        values = [
+            value for value in node.outputs if value.label.startswith(f"{part}{kind}_values:")
+        ]
+        for at, (key, value) in enumerate(zip(keys or _listed(node, name), values, strict=False)):
+            length = lengths[at] if at < len(lengths) else _LENGTHS.get(kind, 1)
+            yield Feature(key, value.dtype, length, value.port, part == "feature_list_")
 
 
-def _ports(node: NodeDef, arguments: Iterable[OpDef.ArgDef]) -> dict[str, list[tuple[int, int]]]:
-    """For each argument, the position and the type of its tensors."""
-    ports, start = {}, 0
-    for argument in arguments:
-        ports[argument.name] = list(enumerate(argument_types(node, argument), start))
-        start += len(ports[argument.name])
-    return ports
+def _listed(node: Node, attribute: str) -> list[bytes]:
+    return [key.encode(errors="surrogateescape") for key in node.attrs.get(attribute, ())]

@@ -6,17 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from numpy.typing import NDArray
-from tensorflow.core.framework.types_pb2 import DT_BOOL
 
-from tfgraft.execution.graph_index import Body, TensorName, attr_of
+from tfgraft.execution.graph_index import TensorName
 from tfgraft.execution.loaders import Dims
 from tfgraft.verification.encoded import Encoder, encoder_for
 from tfgraft.verification.keys import KeyUses, key_uses
-from tfgraft.verification.tracing import Scope, Use, VariableReader, uses_of
-from tfgraft_api import ops
-
-_GATHERS = ("Gather", "GatherV2", "ResourceGather", "SparseSegmentSum", "SparseSegmentMean")
+from tfgraft.verification.tracing import Traced, Use, VariableReader, uses_of
+from tfgraft_api import Graph, ops
 
 _DIVISIONS = ("RealDiv", "Div", "FloorDiv", "FloorMod", "DivNoNan")
 _THRESHOLDS = {
@@ -46,9 +44,13 @@ class Hints:
     keys: KeyUses = field(default_factory=KeyUses)
 
 
-def hints_for(body: Body, tensor: TensorName, read_variable: VariableReader) -> Hints:
-    hints = Hints(keys=key_uses(Scope(body), tensor, read_variable))
-    for use in uses_of(Scope(body), tensor):
+def hints_for(body: Graph, tensor: TensorName, read_variable: VariableReader) -> Hints:
+    outputs = body[tensor.node].outputs if tensor.node in body else ()
+    if tensor.port >= len(outputs):
+        return Hints()
+    start = Traced(outputs[tensor.port])
+    hints = Hints(keys=key_uses(start, read_variable))
+    for use in uses_of(start):
         if use.same_shape and hints.shape is None:
             hints.shape = _shape_wanted(use)
         if not use.same_values:
@@ -74,7 +76,7 @@ def hints_for(body: Body, tensor: TensorName, read_variable: VariableReader) -> 
 
 def _tests_for_zero(use: Use, read_variable: VariableReader) -> bool:
     if use.node.op == "Cast":
-        return bool(attr_of(use.node, "DstT").type == DT_BOOL)
+        return use.node.attrs["DstT"] is tf.bool
     if use.node.op not in ("Equal", "NotEqual"):
         return False
     other = use.operand(1 - use.index, read_variable)
@@ -93,17 +95,17 @@ def _shape_wanted(use: Use) -> Dims:
         return None
     weights = use.operand_shape(1)
     if op == "MatMul":
-        is_transposed = attr_of(use.node, "transpose_b").b
+        is_transposed = use.node.attrs["transpose_b"]
         inner = weights[int(is_transposed)] if weights and len(weights) == 2 else None
-        return (inner, None) if attr_of(use.node, "transpose_a").b else (None, inner)
+        return (inner, None) if use.node.attrs["transpose_a"] else (None, inner)
     channels = weights[-2] if weights and len(weights) > 2 else None
     space = (None,) * (3 if op == "Conv3D" else 2)
-    channels_first = attr_of(use.node, "data_format").s.startswith(b"NC")
+    channels_first = use.node.attrs["data_format"].startswith("NC")
     return (None, channels, *space) if channels_first else (None, *space, channels)
 
 
 def _index_limit(use: Use, read_variable: VariableReader) -> int | None:
-    if use.node.op in _GATHERS and use.index == 1:
+    if use.node.op in ops.LOOKUPS and use.index == 1:
         axis = use.operand(2, read_variable) if use.node.op == "GatherV2" else None
         position = int(axis.flat[0]) if axis is not None and axis.size else 0
         shape = use.operand_shape(0) or ()
@@ -124,7 +126,7 @@ def _normalization(
     if shift is None or shift.dtype.kind != "f":
         return None, None
     centre = shift if use.node.op == "Sub" else -shift
-    for scaling in uses_of(use.scope, TensorName(use.node.name, 0)):
+    for scaling in uses_of(use.result()):
         if scaling.same_values and scaling.node.op in ("Mul", "RealDiv", "Div"):
             factor = scaling.operand(1 - scaling.index, read_variable)
             if factor is not None and factor.all():

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfgraft.execution.graph_index import TensorName
 from tfgraft.verification.features import PARSERS, features_of
 from tfgraft.verification.lookups import FINDS, MAX_KEYS, LookupLog, Site
-from tfgraft.verification.tracing import Scope, VariableReader, uses_as_key
+from tfgraft.verification.tracing import Traced, VariableReader, uses_as_key
 
 _COMPARISONS = ("Equal", "NotEqual", "ListDiff")
 
@@ -60,29 +59,23 @@ class KeyUses:
 
 
 def key_uses(
-    scope: Scope,
-    tensor: TensorName,
-    read_variable: VariableReader,
-    *,
-    is_parsed: bool = False,
-    is_decoded: bool = False,
+    start: Traced, read_variable: VariableReader, is_parsed: bool = False, is_decoded: bool = False
 ) -> KeyUses:
     found = KeyUses()
-    for use in uses_as_key(scope, tensor):
+    for use in uses_as_key(start):
         op = use.node.op
         if op in FINDS and use.index == 1:
-            found.sites.append(Site.of(use.scope.body, use.node))
+            found.sites.append(Site(use.node.graph.function_name or "", use.node.name))
         elif op in _COMPARISONS:
             other = use.operand(1 - use.index, read_variable, rearranged=True)
             if other is not None and other.size and other.dtype.kind in "Oiu":
                 found.constants.append(other)
         elif op in PARSERS and use.index == 0 and not is_parsed:
             for feature in features_of(use, read_variable):
-                if uses := key_uses(use.scope, feature.tensor, read_variable, is_parsed=True):
+                if uses := key_uses(use.result(feature.port), read_variable, is_parsed=True):
                     found.features[feature.key] = uses
         elif op == "DecodeBase64" and not (is_parsed or is_decoded):
-            decoded = TensorName(use.node.name, 0)
-            found.features |= key_uses(use.scope, decoded, read_variable, is_decoded=True).features
+            found.features |= key_uses(use.result(), read_variable, is_decoded=True).features
     return found
 
 

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tensorflow.core.framework.node_def_pb2 import NodeDef
-
-from tfgraft.execution.graph_index import Body
 from tfgraft.verification.tracing import Use, first_uses
+from tfgraft_api import Node, ops
 
-_GATHERS = ("Gather", "GatherV2", "ResourceGather")
+_GATHERS = ops.GATHERS | {"ResourceGather"}
 _COUNTERS = ("Range", "Cumsum")
 _SLICES = ("Slice", "StridedSlice")
 _LONGEST = 2048
 
 
-def longest_sequence(body: Body, nodes: Iterable[NodeDef]) -> int | None:
-    """By the shortest such table among those nodes of the body, and in what they call."""
-    lengths = filter(None, map(_table_length, first_uses(body, nodes, (*_GATHERS, *_SLICES))))
+def longest_sequence(nodes: Iterable[Node]) -> int | None:
+    """By the shortest such table among those nodes, and in what they call."""
+    lengths = filter(None, map(_table_length, first_uses(nodes, (*_GATHERS, *_SLICES))))
     return min((min(length, _LONGEST) for length in lengths if length > 1), default=None)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import zip_longest
@@ -40,7 +40,7 @@ from tfgraft.verification.saved_functions import saved_functions, unused_traces
 from tfgraft.verification.search import Call, Found, Search
 from tfgraft.verification.windows import CONVOLUTIONS, add_window_checks
 from tfgraft.verification.words import known_words
-from tfgraft_api import Code, Lossy, StatusError, suggestion
+from tfgraft_api import Code, Graph, Lossy, Node, StatusError, suggestion
 
 Outcomes = list[Arrays | Failure]
 
@@ -130,9 +130,7 @@ class Reference:
         if entry not in self._found:
             searched = (other for other, found in self._found.items() if found.moved)
             is_repeat = self.is_large and is_another_trace(entry, searched)
-            longest = (
-                None if is_repeat else longest_sequence(self.graph.main, self._nodes_of(entry))
-            )
+            longest = None if is_repeat else longest_sequence(self._traced_nodes(entry))
             effort = Effort(self.is_large, is_repeat, longest, lossy=self.lossy is not None)
             self._found[entry] = self.search(entry, effort)
         return self._found[entry]
@@ -163,7 +161,7 @@ class Reference:
             return Found(reasons=reasons, loader=loader, other_loader_could_help=True)
         sandbox = watched or self._sandbox
         inputs = entry.inputs
-        body = self.graph.body(entry.body) if entry.body else self.graph.main
+        body = self._traced_body(entry)
         hints = {i.key: hints_for(body, i.tensor, sandbox.read_variable) for i in inputs}
         takes_text = any(each.dtype.kind == "O" for each in inputs)
         words = known_words(self._model, self.graph) if takes_text else ()
@@ -188,6 +186,25 @@ class Reference:
         called = [e for e in entries if self.found(e).calls and not e.ops.isdisjoint(FINDS)]
         sites = [site for e in called for site in sites_run_by(self.graph, self._nodes_of(e))]
         return self._log.never_hit(sites, {each for e in called for each in self.found(e).lookups})
+
+    @cached_property
+    def _traced(self) -> Graph:
+        """For following inputs to their uses, which only suggests values to try."""
+        with suppress(StatusError):  # TensorFlow may load what we find malformed.
+            return Graph.from_graph_def(self._meta_graph.graph_def)
+        return Graph()
+
+    def _traced_body(self, entry: EntryPoint) -> Graph:
+        if entry.body is None:
+            return self._traced
+        function = self._traced.library.get(entry.body)
+        return function.body if function else Graph()
+
+    def _traced_nodes(self, entry: EntryPoint) -> list[Node]:
+        body = self._traced_body(entry)
+        if entry.body:
+            return list(body.nodes)
+        return [body[node.name] for node in self._nodes_of(entry) if node.name in body]
 
     def _nodes_of(self, entry: EntryPoint) -> list[NodeDef]:
         if entry.body:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+import tensorflow as tf
 from numpy.typing import NDArray
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
-from tensorflow.core.framework.node_def_pb2 import NodeDef
-from tensorflow.core.framework.types_pb2 import DT_INT32, DT_INT64, DT_STRING
 
-from tfgraft.execution.graph_index import Body, TensorName, attr_of, data_inputs, dims_of, value_of
+from tfgraft.execution.graph_index import dims_of
 from tfgraft.execution.loaders import Dims
-from tfgraft_api import ops
+from tfgraft_api import Graph, Node, StatusError, Value, ops, reachable
+from tfgraft_api.analysis.flow import Operand, functions_run
+from tfgraft_api.graph.checks import problem
 
 _MAX_STEPS = 2000
 _MAX_CONSTANT = 100_000
@@ -33,175 +33,133 @@ _REARRANGING = {
     *("BatchDatasetV2", "UnbatchDataset", "PrefetchDataset", "OptionsDataset"),
 }
 _JOINING = {"Pack", "ConcatV2", "Split", "SplitV", "TensorDataset", "TensorSliceDataset"}
-_CALLS = ops.CALLS | {"BatchFunction", "MapDataset", "ParallelMapDatasetV2"}
 _ELEMENTWISE = ops.ELEMENTWISE | ops.BROADCASTING | {"BiasAdd"}
 _NOT_FROM_KEYS = ops.SHAPE_QUERIES | {"StringLength", "ArgMax", "ArgMin"}
 
 VariableReader = Callable[[str], "NDArray[Any] | None"]
 
 
-@dataclass(frozen=True, eq=False)
-class Scope:
-    """A body, and the call that led into it."""
+@dataclass(frozen=True)
+class Traced:
+    """A value that is made of an input, and the calls that led into its graph."""
 
-    body: Body
-    caller: Scope | None = None
-    call: NodeDef | None = None
-    skipped: int = 0
+    value: Value
+    calls: tuple[Node, ...] = ()
+    same_values: bool = True
+    same_shape: bool = True
+
+    @property
+    def uses(self) -> Iterator[Use]:
+        for node, index in self.value.uses:
+            if not problem(node):  # TensorFlow finds such a fault only when the node is to run.
+                yield Use(node, index, self.calls, self.same_values, self.same_shape)
 
 
 @dataclass(frozen=True)
 class Use:
-    scope: Scope
-    node: NodeDef
+    node: Node
     index: int
-    same_values: bool
-    same_shape: bool
+    calls: tuple[Node, ...]
+    same_values: bool = True
+    same_shape: bool = True
+
+    def result(self, port: int = 0) -> Traced:
+        """An output of the node, to be traced afresh."""
+        return Traced(self.node.outputs[port], self.calls)
 
     def operand_shape(self, index: int) -> Dims:
         """The shape of another input of the node, if it is a constant or a variable."""
-        return _shape_of(self._source(index, _FORWARDING)[1])
+        return _shape_of(self._source(index, _FORWARDING))
 
     def operand(
         self, index: int, read_variable: VariableReader, *, rearranged: bool = False
     ) -> NDArray[Any] | None:
         """Its value, if it is also small. `rearranged` if its elements are all that matters."""
-        scope, source = self._source(
-            index, _FORWARDING | _REARRANGING if rearranged else _FORWARDING
-        )
+        source = self._source(index, _FORWARDING | _REARRANGING if rearranged else _FORWARDING)
         shape = _shape_of(source)
         if source is None or shape is None or math.prod(n or 1 for n in shape) > _MAX_CONSTANT:
             return None
-        if source.op == "Const":
-            return value_of(attr_of(source, "value").tensor)
-        return read_variable(source.name) if scope.body.function is None else None
+        if source.tensor is None:
+            return read_variable(source.name) if source.graph.function is None else None
+        with suppress(StatusError):  # The loader will say that it is damaged.
+            return source.tensor.array
+        return None
 
     def origin(self, index: int) -> str | None:
         """The op that another input comes from, past any arithmetic on it."""
-        source = self._source(index, _FORWARDING | _REARRANGING | _ELEMENTWISE)[1]
+        source = self._source(index, _FORWARDING | _REARRANGING | _ELEMENTWISE)
         return source.op if source else None
 
-    def _source(self, index: int, behind: set[str]) -> tuple[Scope, NodeDef | None]:
-        scope, node = self.scope, self.node
-        for _ in range(_MAX_STEPS):
-            if index >= len(inputs := data_inputs(node)):
-                break
-            name = scope.body.tensor(inputs[index]).node
-            if name in scope.body.nodes:
-                node, index = scope.body.nodes[name], 0
-                if node.op not in behind:
-                    return scope, node
-            elif scope.caller and scope.call and name in scope.body.arguments:
-                index = scope.body.arguments.index(name) + scope.skipped
-                scope, node = scope.caller, scope.call
-            else:
-                return scope, _captured_variable(scope.body, name)
-        return scope, None
+    def _source(self, index: int, behind: set[str]) -> Node | None:
+        return Operand(self.node, index, self.calls).source(behind)
 
 
-def _captured_variable(body: Body, argument: str) -> NodeDef | None:
-    """A saved function has no caller in the graph, but notes the shapes of its variables."""
-    for each in body.function.signature.input_arg if body.function else ():
-        if each.name == argument and each.handle_data:
-            shape = AttrValue(shape=each.handle_data[0].shape)
-            return NodeDef(op="VarHandleOp", attr={"shape": shape})
-    return None
+def _shape_of(source: Node | None) -> Dims:
+    if source is None:
+        return None
+    if source.op == "_Arg" and (function := source.graph.function):
+        # A saved function has no caller in the graph, but notes the shapes of its variables.
+        handles = function.signature.input_arg[source.attrs["index"]].handle_data
+        return dims_of(handles[0].shape) if handles else None
+    shape = source.attrs.get("shape") if source.op in ops.VARIABLES else None
+    shape = shape if source.tensor is None else source.tensor.shape
+    return None if shape is None else tuple(shape.as_list())
 
 
-def _shape_of(source: NodeDef | None) -> Dims:
-    if source is not None and source.op == "Const":
-        return dims_of(attr_of(source, "value").tensor.tensor_shape)
-    if source is not None and source.op in ops.VARIABLES:
-        return dims_of(attr_of(source, "shape").shape)
-    return None
-
-
-def first_uses(body: Body, nodes: Iterable[NodeDef], op_types: Collection[str]) -> Iterator[Use]:
+def first_uses(nodes: Iterable[Node], op_types: Collection[str]) -> Iterator[Use]:
     """The first input of each such op among those nodes, and in the functions that they call."""
-    pending, seen = [(Scope(body), nodes)], set()
-    for scope, candidates in pending:
-        for node in candidates:
-            use = Use(scope, node, 0, same_values=True, same_shape=True)
-            if node.op in op_types:
-                yield use
-            for name in _callees(use):
-                if name not in seen:
-                    seen.add(name)
-                    callee = Scope(body.graph.body(name), scope, node, _skipped(node))
-                    pending.append((callee, callee.body.node_defs))
+    calls: dict[Graph, tuple[Node, ...]] = {}
+
+    def called(node: Node) -> Iterator[Node]:
+        for function in functions_run(node):
+            if function.body not in calls:
+                calls[function.body] = (*calls.get(node.graph, ()), node)
+                yield from function.body.nodes
+
+    found = (node for node in reachable(nodes, called) if node.op in op_types)
+    return (Use(node, 0, calls.get(node.graph, ())) for node in found)
 
 
-def _skipped(call: NodeDef) -> int:
-    """The first input of a conditional picks the branch."""
-    return int(call.op in ops.CONDITIONALS)
+def uses_of(start: Traced) -> Iterator[Use]:
+    """The uses of its values or shape, nearest first."""
+    return _uses(start, _onward)
 
 
-def uses_of(scope: Scope, tensor: TensorName) -> Iterator[Use]:
-    """The uses of the tensor's values or shape, nearest first."""
-    return _walk(scope, tensor, _onward)
-
-
-def uses_as_key(scope: Scope, tensor: TensorName) -> Iterator[Use]:
+def uses_as_key(start: Traced) -> Iterator[Use]:
     """The uses of its values, and of the text and integers that are made of them."""
-    return _walk(scope, tensor, _onward_as_key)
+    return _uses(start, _onward_as_key)
 
 
-def _walk(
-    scope: Scope, tensor: TensorName, next_steps: Callable[[Use], Iterator[tuple[Use, TensorName]]]
-) -> Iterator[Use]:
-    pending = deque([(scope, tensor, True, True)])
-    seen = set()
-    for _ in range(_MAX_STEPS):
-        if not pending:
-            return
-        scope, tensor, same_values, same_shape = step = pending.popleft()
-        if step in seen or not (same_values or same_shape):
-            continue
-        seen.add(step)
-        if scope.caller and scope.call and tensor in scope.body.results:
-            returned = TensorName(scope.call.name, scope.body.results.index(tensor))
-            pending.append((scope.caller, returned, same_values, same_shape))
-        for node, index in scope.body.uses.get(tensor, ()):
-            yield (use := Use(scope, node, index, same_values, same_shape))
-            for onward, next_tensor in next_steps(use):
-                pending.append((onward.scope, next_tensor, onward.same_values, onward.same_shape))
+def _uses(start: Traced, onward: Callable[[Use], list[Traced]]) -> Iterator[Use]:
+    def steps(traced: Traced) -> Iterator[Traced]:
+        found = (each for use in traced.uses for each in onward(use))
+        return (each for each in found if each.same_values or each.same_shape)
+
+    return (use for traced in reachable([start], steps, _MAX_STEPS) for use in traced.uses)
 
 
-def _onward(use: Use) -> Iterator[tuple[Use, TensorName]]:
-    node, graph = use.node, use.scope.body.graph
-    if functions := _callees(use):
-        skipped = _skipped(node)
-        for body in map(graph.body, functions):
-            if 0 <= use.index - skipped < len(body.arguments):
-                callee = Scope(body, use.scope, node, skipped)
-                yield replace(use, scope=callee), TensorName(body.arguments[use.index - skipped], 0)
-        return
-    ports = range(len(graph.output_types(node)))
+def _onward(use: Use) -> list[Traced]:
+    node, sameness = use.node, (use.same_values, use.same_shape)
+    if across := Operand(node, use.index, use.calls).across():
+        return [Traced(value, calls, *sameness) for value, calls in across]
+    results = [Traced(value, use.calls, *sameness) for value in node.outputs]
     if node.op == "IdentityN":
-        yield use, TensorName(node.name, use.index)
-    elif node.op in _FORWARDING and use.index == 0:
-        yield from ((use, TensorName(node.name, port)) for port in ports)
-    elif node.op in _JOINING or (node.op in _REARRANGING and use.index == 0):
-        keeps_shape = use.same_shape and "Pad" in node.op
-        yield from ((replace(use, same_shape=keeps_shape), TensorName(node.name, p)) for p in ports)
-    elif node.op in _ELEMENTWISE:
-        yield replace(use, same_values=False), TensorName(node.name, 0)
+        return results[use.index : use.index + 1]
+    if node.op in _FORWARDING and use.index == 0:
+        return results
+    if node.op in _JOINING or (node.op in _REARRANGING and use.index == 0):
+        return [replace(each, same_shape=use.same_shape and "Pad" in node.op) for each in results]
+    return [replace(each, same_values=False) for each in results if node.op in _ELEMENTWISE]
 
 
-def _onward_as_key(use: Use) -> Iterator[tuple[Use, TensorName]]:
+def _onward_as_key(use: Use) -> list[Traced]:
     node = use.node
-    exact = [(onward, tensor) for onward, tensor in _onward(use) if onward.same_values]
-    yield from exact
+    exact = [each for each in _onward(use) if each.same_values]
     is_opaque = node.op in _NOT_FROM_KEYS or node.op.startswith(("Parse", "Decode", "LookupTable"))
-    if not (exact or is_opaque or _callees(use) or "Gather" in node.op):
-        for port, dtype in enumerate(use.scope.body.graph.output_types(node)):
-            if dtype in (DT_STRING, DT_INT32, DT_INT64) or node.op == "StringToNumber":
-                yield replace(use, same_values=True, same_shape=False), TensorName(node.name, port)
-
-
-def _callees(use: Use) -> list[str]:
-    names = [use.node.op]
-    for attribute in sorted(set(use.node.attr) - {"cond"}) if use.node.op in _CALLS else ():
-        attr = attr_of(use.node, attribute)
-        names += (function.name for function in attr.list.func or [attr.func])
-    return [name for name in names if name in use.scope.body.graph.functions]
+    if exact or is_opaque or functions_run(node) or "Gather" in node.op:
+        return exact
+    return [
+        Traced(value, use.calls, same_shape=False)
+        for value in node.outputs
+        if value.dtype in (tf.string, tf.int32, tf.int64) or node.op == "StringToNumber"
+    ]
