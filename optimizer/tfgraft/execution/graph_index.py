@@ -1,6 +1,6 @@
 """Read-only questions about a GraphDef.
 
-Verification does not use `tfgraft_api.Graph`: a fault in that type must not hide on both sides.
+No verdict rests on `tfgraft_api.Graph`: a fault in that type must not hide on both sides.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from tensorflow.python.eager import context
 
 from tfgraft.execution.loaders import Dims
 from tfgraft.model.graph_defs import names_called
-from tfgraft_api import ops
+from tfgraft_api import ops, reachable
 
 
 class TensorName(NamedTuple):
@@ -173,19 +173,14 @@ class GraphIndex:
         self, references: Iterable[str], fed: Collection[TensorName] = ()
     ) -> list[NodeDef]:
         """The nodes of the main graph that run to give these tensors ("^name" for a target)."""
-        needed: dict[str, NodeDef] = {}
-        pending = list(references)
-        while pending:
-            reference = pending.pop()
-            name = node_of(reference)
-            if (
-                name in self.main.nodes
-                and name not in needed
-                and TensorName.parse(reference) not in fed
-            ):
-                needed[name] = self.main.nodes[name]
-                pending.extend(needed[name].input)
-        return list(needed.values())
+        nodes = self.main.nodes
+
+        def computed(references: Iterable[str]) -> Iterator[str]:
+            names = (node_of(each) for each in references if TensorName.parse(each) not in fed)
+            return filter(nodes.__contains__, names)
+
+        needed = reachable(computed(references), lambda name: computed(nodes[name].input))
+        return [nodes[name] for name in needed]
 
     def ops_run_by(self, nodes: Iterable[NodeDef]) -> frozenset[str]:
         """Their ops, and those of every function that they reach."""
@@ -195,10 +190,7 @@ class GraphIndex:
         return self._names_run_by(nodes) & self.functions.keys()
 
     def _names_run_by(self, nodes: Iterable[NodeDef]) -> set[str]:
-        found = set(names_called(nodes))
-        pending = list(found & self.functions.keys())
-        while pending:
-            new = set(names_called(self.functions[pending.pop()].node_def)) - found
-            found |= new
-            pending.extend(new & self.functions.keys())
-        return found
+        def called(name: str) -> Iterable[str]:
+            return names_called(self.functions[name].node_def) if name in self.functions else ()
+
+        return set(reachable(names_called(nodes), called))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 
-from tfgraft_api import DType, Library, Node, Value, analysis, calls, ops
+from tfgraft_api import DType, Library, Node, Value, analysis, calls, ops, reachable
 from tfgraft_api.graph.signature import input_ports
 
 _TABLE_READS = ("LookupTableFindV2", "LookupTableSizeV2", "LookupTableExportV2")
@@ -48,16 +48,16 @@ class HandleFlow:
     def possible_writers(self, handles: Iterable[Value], dtype: DType) -> list[Node]:
         """The nodes that do anything with the resource but read it, or that let it out of sight."""
         writers = []
-        pending = list(handles)
-        seen = set(pending)
-        while pending:
-            for user, index in pending.pop().uses:
+
+        def aliases_of(handle: Value) -> Iterator[Value]:
+            for user, index in handle.uses:
                 aliases = self._aliases(user, index, dtype)
                 if aliases is None or (aliases and user.is_preserved and _passes_on(user)):
                     writers.append(user)
                 else:
-                    pending += [alias for alias in aliases if alias not in seen]
-                    seen.update(aliases)
+                    yield from aliases
+
+        reachable(handles, aliases_of)
         return writers
 
     def _aliases(self, user: Node, index: int, dtype: DType) -> list[Value] | None:

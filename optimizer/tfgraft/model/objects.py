@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorflow.core.protobuf.saved_object_graph_pb2 import SavedObject, SavedObjectGraph
 
-from tfgraft_api import Code, Library, StatusError
+from tfgraft_api import Code, Library, StatusError, reachable
 
 ROOT = 0
 GENERIC = "_generic_user_object"
@@ -69,26 +69,25 @@ class ObjectGraph:
         children = self.nodes[parent].children
         return next((child.node_id for child in children if child.local_name == name), None)
 
-    def paths(self, passes: Callable[[int, str], bool] = lambda *_: True) -> dict[int, str]:
-        """The shortest attribute path to each object. `passes` says which children to follow."""
-        paths = {ROOT: ""}
-        order = [ROOT]
-        for parent in order:
+    def routes(self, passes: Callable[[int, str], bool]) -> dict[int, tuple[str, ...]]:
+        """The shortest run of attributes to each object. `passes` says which children to follow."""
+        routes: dict[int, tuple[str, ...]] = {ROOT: ()}
+
+        def children(parent: int) -> Iterator[int]:
             for child in self.nodes[parent].children:
-                if child.node_id not in paths and passes(parent, child.local_name):
-                    paths[child.node_id] = f"{paths[parent]}.{child.local_name}".lstrip(".")
-                    order.append(child.node_id)
-        return paths
+                if child.node_id not in routes and passes(parent, child.local_name):
+                    routes[child.node_id] = (*routes[parent], child.local_name)
+                    yield child.node_id
+
+        return {index: routes[index] for index in reachable([ROOT], children)}
+
+    def paths(self, passes: Callable[[int, str], bool] = lambda *_: True) -> dict[int, str]:
+        """The same, joined by dots."""
+        return {index: ".".join(route).lstrip(".") for index, route in self.routes(passes).items()}
 
     def reachable(self) -> list[int]:
         """The objects that the root leads to, through attributes or what functions capture."""
-        order, seen = [ROOT], {ROOT}
-        for index in order:
-            for other in self._references(index):
-                if other not in seen:
-                    seen.add(other)
-                    order.append(other)
-        return order
+        return list(reachable([ROOT], self._references))
 
     def reachable_traces(self) -> list[str]:
         names = (name for index in self.reachable() for name in traces_of(self.nodes[index]))
@@ -130,10 +129,10 @@ class ObjectGraph:
 
     def forget_unreachable_functions(self) -> None:
         """Blank them in place, since other files may refer to objects by index."""
-        reachable = set(self.reachable())
+        reached = set(self.reachable())
         dropped = set()
         for index, node in enumerate(self.nodes):
-            if index not in reachable and is_function(node):
+            if index not in reached and is_function(node):
                 dropped.update(traces_of(node))
                 node.CopyFrom(user_object(GENERIC))
         for name in dropped.difference(name for node in self.nodes for name in traces_of(node)):

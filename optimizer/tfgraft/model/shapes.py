@@ -25,6 +25,7 @@ from tfgraft_api import (
     calls,
     ops,
     passed_arguments,
+    reachable,
 )
 
 Sizes: TypeAlias = tuple[int | None, ...] | None
@@ -118,15 +119,16 @@ def trace_everything(library: Library) -> dict[Value, Known]:
     seen: set[Trace] = set()
     traced: set[Graph] = set()
     known: dict[Value, Known] = {}
+
+    def new_callees(trace: Trace) -> Iterable[Trace]:
+        return (each for traces in trace.callees.values() for each in traces if each not in seen)
+
     for graph in (library.main, *(function.body for function in calls.callers_first(library))):
-        pending = [] if graph in traced else [tracer.trace(graph, {})]
-        for trace in pending:
-            if trace not in seen:
-                seen.add(trace)
-                traced.add(trace.graph)
-                pending += (callee for callees in trace.callees.values() for callee in callees)
-                for value, found in trace.known.items():
-                    [known[value]] = _common([[found], [known.get(value, found)]])
+        for trace in () if graph in traced else reachable([tracer.trace(graph, {})], new_callees):
+            seen.add(trace)
+            traced.add(trace.graph)
+            for value, found in trace.known.items():
+                [known[value]] = _common([[found], [known.get(value, found)]])
     return known
 
 

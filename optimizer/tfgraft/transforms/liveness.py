@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from tfgraft_api import Graph, Node, ancestors
+from tfgraft_api import Graph, Node, ancestors, reachable
 
 
 def live_nodes(graph: Graph) -> dict[Node, None]:
@@ -15,14 +15,12 @@ def live_after_cut(graph: Graph, names: Sequence[str]) -> dict[Node, None]:
     """The nodes that stay alive once those tensors are placeholders, but for the placeholders."""
     cut = {graph.value(name) for name in names}
     replaced = {value.node for value in cut}
-    live = dict.fromkeys(n for n in graph.nodes if n.is_preserved and n not in replaced)
-    pending = list(live)
-    for node in pending:
-        sources = [value.node for value in node.inputs if value not in cut]
-        sources += (n for n in node.control_inputs if n not in replaced or len(n.outputs) > 1)
-        pending += (source for source in dict.fromkeys(sources) if source not in live)
-        live.update(dict.fromkeys(sources))
-    return live
+
+    def sources(node: Node) -> Iterator[Node]:
+        yield from (value.node for value in node.inputs if value not in cut)
+        yield from (n for n in node.control_inputs if n not in replaced or len(n.outputs) > 1)
+
+    return reachable((n for n in graph.nodes if n.is_preserved and n not in replaced), sources)
 
 
 def remove_dead(graph: Graph) -> None:

@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from fractions import Fraction
 
 from tfgraft.model.objects import ObjectGraph
-from tfgraft_api import Library, Node, Value, split_name
+from tfgraft_api import Library, Node, Value, bottom_up, split_name
 from tfgraft_api.graph.node import CUSTOM_GRADIENT
 
 # Both formulas are polynomials in these, so we compare them exactly, at a point with no pattern.
 _X, _BETA, _SIGMOID, _UPSTREAM = map(Fraction, (math.pi, math.e, math.sin(1), math.log(7)))
-_DEEPEST = 10
 
 
 def unmark_swishes(library: Library, objects: ObjectGraph) -> None:
@@ -66,15 +65,17 @@ def _scalar(value: Value) -> Fraction | None:
     return Fraction(number) if math.isfinite(number) else None
 
 
-def _evaluate(
-    value: Value, known: Mapping[Value, Fraction], logits: Fraction, depth: int = 0
+def _evaluate(start: Value, known: Mapping[Value, Fraction], logits: Fraction) -> Fraction | None:
+    found: dict[Value, Fraction | None] = dict(known)
+    return bottom_up(start, lambda v: v.inputs[:2], lambda v: _step(v, found, logits), found)
+
+
+def _step(
+    value: Value, found: Mapping[Value, Fraction | None], logits: Fraction
 ) -> Fraction | None:
-    if value in known:
-        return known[value]
-    if value.op == "Const" or depth > _DEEPEST or value.node.custom_gradient:
+    if value.op == "Const" or value.node.custom_gradient:
         return _scalar(value)
-    operands = [_evaluate(operand, known, logits, depth + 1) for operand in value.inputs[:2]]
-    match value.op, *operands:
+    match value.op, *map(found.get, value.inputs[:2]):
         case "Identity", Fraction() as a:
             return a
         case "Sigmoid", Fraction() as a if a == logits:

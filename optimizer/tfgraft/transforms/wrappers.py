@@ -8,7 +8,19 @@ from tensorflow.core.function.polymorphism.function_type import sanitize_arg_nam
 from tensorflow.core.protobuf.struct_pb2 import StructuredValue
 
 from tfgraft.model.objects import ObjectGraph
-from tfgraft_api import Code, Function, Graph, Node, Shape, StatusError, Tensor, Value, calls, ops
+from tfgraft_api import (
+    Code,
+    Function,
+    Graph,
+    Node,
+    Shape,
+    StatusError,
+    Tensor,
+    Value,
+    calls,
+    ops,
+    reachable,
+)
 from tfgraft_api.graph.shape import shape_proto
 
 
@@ -44,10 +56,8 @@ class Wrapper:
                 f"{argument.declared_shape}, which {shape} does not fit. Export the model again.",
             )
         self._inputs[self._keys[position]].tensor_spec_value.shape.CopyFrom(shape_proto(shape))
-        pending = [argument]
-        for argument in pending:
-            argument.graph.annotate(argument, {"_output_shapes": [shape]})
-            pending += _own_callee_arguments(argument.output)
+        for value in reachable([argument.output], _own_callee_arguments):
+            value.node.graph.annotate(value.node, {"_output_shapes": [shape]})
 
     def pin(self, position: int, tensor: Tensor) -> None:
         body, argument = self._function.body, self._function.arguments[position]
@@ -57,9 +67,7 @@ class Wrapper:
             body.remove_control_edge(argument, follower)
         self._function.remove_from_signature(argument)
         # Passes can build the constant only into functions that no other caller shares.
-        pending = [constant]
-        for value in pending:
-            pending += (inner.output for inner in _own_callee_arguments(value))
+        reachable([constant], _own_callee_arguments)
         for call in self.calls:
             calls.change_inputs(call, removed=[position])
         del self._inputs[self._keys[position]]
@@ -150,7 +158,7 @@ def _moved_tensors(call: Node, before: str, order: Sequence[int]) -> dict[str, s
     return {before: call.name, **ports}
 
 
-def _own_callee_arguments(value: Value) -> list[Node]:
+def _own_callee_arguments(value: Value) -> list[Value]:
     """The arguments that `value` becomes, in functions that from now on nothing else calls."""
     library, arguments = value.node.graph.library, []
     for call, index in list(value.uses):
@@ -159,7 +167,7 @@ def _own_callee_arguments(value: Value) -> list[Node]:
             if function.name in library.pinned or len(library.callers()[function.name]) > 1:
                 shared, function = function, function.copy(function.name)
                 calls.retarget(call, shared.name, function.name)
-            arguments.append(function.arguments[index])
+            arguments.append(function.arguments[index].output)
     return arguments
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
+from operator import itemgetter
 
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfgraft.execution.graph_index import Body, GraphIndex, TensorName, attr_of, node_of
 from tfgraft.verification.entry_points import EntryPoint
-from tfgraft_api import ops
+from tfgraft_api import ops, reachable
 
 
 class Reach(IntEnum):
@@ -36,18 +37,17 @@ class _Spreader:
         self._results: dict[tuple[str, int], list[Reach]] = {}
 
     def spread(self, body: Body, seeds: Mapping[TensorName, Reach]) -> dict[TensorName, Reach]:
-        reached, pending = dict(seeds), list(seeds)
         branches = _branches(body)
-        while pending:
-            tensor = pending.pop()
+
+        def onward(state: tuple[TensorName, Reach]) -> Iterator[tuple[TensorName, Reach]]:
+            tensor, reach = state
             uses = [*body.uses.get(tensor, ()), *((n, -1) for n in branches.get(tensor.node, ()))]
             for node, index in uses:
-                for port, passed in self._through(node, index):
-                    output, reach = TensorName(node.name, port), min(passed, reached[tensor])
-                    if reach > reached.get(output, Reach.NONE):
-                        reached[output] = reach
-                        pending.append(output)
-        return reached
+                passed = ((port, min(each, reach)) for port, each in self._through(node, index))
+                yield from ((TensorName(node.name, port), each) for port, each in passed if each)
+
+        # Where a tensor is reached in both ways, the stronger comes last.
+        return dict(sorted(reachable(seeds.items(), onward), key=itemgetter(1)))
 
     def _through(self, node: NodeDef, index: int) -> Iterable[tuple[int, Reach]]:
         """How much of one input each output gets. A control input has the index -1."""

@@ -94,13 +94,8 @@ def _input(key: str, parameter: str, spec: tf.TensorSpec) -> Input:
 
 def _public_functions(objects: ObjectGraph) -> list[tuple[tuple[str, ...], SavedObject]]:
     """Each by its shortest path, in parts, since a dictionary's key may hold a dot."""
-    found: list[tuple[tuple[str, ...], SavedObject]] = [((), objects.nodes[0])]
-    seen = {0}
-    for path, parent in found:
-        for child in parent.children:
-            if child.node_id not in seen and _is_public(child.local_name):
-                seen.add(child.node_id)
-                found.append(((*path, child.local_name), objects.nodes[child.node_id]))
+    routes = objects.routes(lambda _, name: _is_public(name))
+    found = ((path, objects.nodes[index]) for index, path in routes.items())
     return [(path, saved) for path, saved in found if is_function(saved)]
 
 

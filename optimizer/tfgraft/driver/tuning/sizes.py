@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 
 from tfgraft.model.shapes import Known, Trace, Tracer
 from tfgraft.runtime import kernels
-from tfgraft_api import Graph, Tensor, Value, ancestors, ops, split_name
+from tfgraft_api import Graph, Tensor, Value, ancestors, bottom_up, ops, reachable, split_name
 
 _UNKNOWN_SIZE = 64
 """Stands for any unknown size but the first, which is taken for a batch of 1."""
 _LARGEST_INDEX_BYTES = 1 << 16
-_DEEPEST_ARITHMETIC = 32
 
 
 class WorkloadSizes:
@@ -39,24 +38,19 @@ class WorkloadSizes:
 
     def tensor(self, value: Value) -> Tensor | None:
         """An integer value that follows from sizes alone, such as the shape for a `Reshape`."""
-        return self._evaluate(value, {}, _DEEPEST_ARITHMETIC)
+        seen: dict[Value, Tensor | None] = {}
+        return bottom_up(value, _operands, lambda each: self._evaluate(each, seen), seen)
 
-    def _evaluate(
-        self, value: Value, seen: dict[Value, Tensor | None], depth: int
-    ) -> Tensor | None:
-        node = value.node
-        if value.constant is not None or value in seen:
-            return value.constant or seen[value]
-        seen[value] = None
-        if not depth or not node.is_pure or value.dtype is None or not value.dtype.is_integer:
+    def _evaluate(self, value: Value, seen: Mapping[Value, Tensor | None]) -> Tensor | None:
+        if value.constant is not None or not _is_integer_arithmetic(value):
+            return value.constant
+        if value.op == "Shape":
+            sizes = self.likely(value.inputs[0])
+            return None if sizes is None else Tensor.of(sizes, value.dtype)
+        if not all(inputs := [seen.get(each) for each in value.inputs]):
             return None
-        if node.op == "Shape":
-            sizes = self.likely(node.inputs[0])
-            seen[value] = None if sizes is None else Tensor.of(sizes, value.dtype)
-        elif all(inputs := [self._evaluate(each, seen, depth - 1) for each in node.inputs]):
-            results = kernels.evaluate(node, list(filter(None, inputs)), _LARGEST_INDEX_BYTES)
-            seen[value] = results[value.port] if results else None
-        return seen[value]
+        results = kernels.evaluate(value.node, list(filter(None, inputs)), _LARGEST_INDEX_BYTES)
+        return results[value.port] if results else None
 
     def _known(self, value: Value) -> Sequence[int | None] | None:
         graph = value.node.graph
@@ -79,16 +73,29 @@ class WorkloadSizes:
         fetched = [value.node for name in self._fetches if (value := _value(main, name))]
         needed = ancestors(fetched) if self._fetches else dict.fromkeys(main.nodes)
         given = {value: known for value, known in fed.items() if value}
-        traces = [tracer.trace(main, _guessed_inputs(main) | given)]
-        traces += [t for call, ts in traces[0].callees.items() if call in needed for t in ts]
+        top = tracer.trace(main, _guessed_inputs(main) | given)
         self._traces.update(dict.fromkeys(library.graphs))
         self._versions = {graph: graph.version for graph in library.graphs}
-        for place, trace in enumerate(traces):
-            if self._traces[trace.graph] is None:
-                self._traces[trace.graph] = trace
-                traces += [t for callees in trace.callees.values() for t in callees if place]
+
+        def adopt(trace: Trace) -> list[Trace]:
+            """A graph's first trace is the one that counts."""
+            if self._traces[trace.graph] is not None:
+                return []
+            self._traces[trace.graph] = trace
+            run = (call for call in trace.callees if trace is not top or call in needed)
+            return [callee for call in run for callee in trace.callees[call]]
+
+        reachable([top], adopt)
         for graph in () if self._fetches else library.graphs:
             self._traces[graph] = self._traces[graph] or tracer.trace(graph, _guessed_inputs(graph))
+
+
+def _is_integer_arithmetic(value: Value) -> bool:
+    return value.node.is_pure and value.dtype is not None and bool(value.dtype.is_integer)
+
+
+def _operands(value: Value) -> Sequence[Value]:
+    return value.inputs if _is_integer_arithmetic(value) and value.op != "Shape" else ()
 
 
 def _guessed(sizes: Sequence[int | None]) -> list[int]:

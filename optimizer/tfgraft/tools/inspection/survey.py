@@ -23,7 +23,7 @@ from tfgraft.tools.inspection.command import optimize_command
 from tfgraft.tools.inspection.findings import GraphSummary, Inspection, Signature, TensorSummary
 from tfgraft.transforms.values import narrowed
 from tfgraft.verification.samples import read_samples
-from tfgraft_api import Code, Graph, Interface, Node, StatusError, Value, ops
+from tfgraft_api import Code, Graph, Interface, Node, StatusError, Value, ops, reachable
 
 
 def inspect(
@@ -165,11 +165,8 @@ def _batch_of_one(sizes: Sizes) -> Known:
 def _between(inputs: Sequence[Value], outputs: Sequence[Value]) -> set[Node]:
     """The nodes that run when those inputs are fed and those outputs are fetched."""
     fed = set(inputs)
-    pending = [value.node for value in outputs if value not in fed]
-    needed = set(pending)
-    for node in pending:
-        for source in (*(v.node for v in node.inputs if v not in fed), *node.control_inputs):
-            if source not in needed:
-                needed.add(source)
-                pending.append(source)
-    return needed
+
+    def sources(node: Node) -> list[Node]:
+        return [*(value.node for value in node.inputs if value not in fed), *node.control_inputs]
+
+    return set(reachable((value.node for value in outputs if value not in fed), sources))

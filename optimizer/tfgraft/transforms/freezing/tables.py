@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -21,6 +21,7 @@ from tfgraft_api import (
     ancestors,
     calls,
     ops,
+    reachable,
 )
 
 KEEPING_STATE = "To keep it as it is, give OUT a name that does not end in .pb or .pbtxt."
@@ -175,14 +176,8 @@ def _identity(node: Node) -> Hashable:
     return (node.attrs.get("container", ""), name) if name else node
 
 
-def _with_callees(nodes: Iterable[Node]) -> Iterator[Node]:
-    pending, seen = list(nodes), set()
-    for node in pending:
-        yield node
-        for function in calls.callees(node):
-            if function.name not in seen:
-                seen.add(function.name)
-                pending += function.body.nodes
+def _with_callees(nodes: Iterable[Node]) -> Iterable[Node]:
+    return reachable(nodes, lambda call: (n for f in calls.callees(call) for n in f.body.nodes))
 
 
 def _all(restored: Restored) -> list[Node]:
