@@ -6,17 +6,13 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensorflow.core.framework.op_def_pb2 import OpDef
 
 from tfgraft_api import ops
 from tfgraft_api.accuracy import Accuracy
-from tfgraft_api.analysis.compilation import compiled_functions
-from tfgraft_api.analysis.idioms import suits_opencv
-from tfgraft_api.graph.attributes import Attributes
-from tfgraft_api.graph.compatibility import TooNewError
+from tfgraft_api.analysis.target import PortableTarget, Target
 from tfgraft_api.graph.function import Function
 from tfgraft_api.graph.graph import Graph
 from tfgraft_api.graph.interface import suggestion
@@ -49,12 +45,12 @@ class GrapplerItem(ABC):
     def __init__(self, graph: Graph, settings: Settings) -> None:
         self.graph = graph
         self.settings = settings
+        self._target = (PortableTarget if settings.portable else Target)(graph)
 
     def for_graph(self, graph: Graph) -> GrapplerItem:
         """The item of another graph of the model, for a pass that works across functions."""
         other = copy.copy(self)
-        other.graph = graph
-        vars(other).pop("is_compiled", None)
+        other.graph, other._target = graph, type(self._target)(graph)
         return other
 
     @property
@@ -99,23 +95,12 @@ class GrapplerItem(ABC):
 
     def objection_to(self, op: str, **attrs: Any) -> str | None:
         """Why a converter under `--portable`, XLA, or the model's own TensorFlow may refuse it."""
-        if self.settings.portable and (
-            tools := ops.converters_without(op, with_opencv=suits_opencv(self.graph))
-        ):
-            return f"{op} might not convert to {', '.join(tools)}"
-        if op not in ops.PORTABLE and op not in ops.PLAIN_CALLS and self.is_compiled:
-            return f"{op} might not compile with XLA"
-        try:
-            self.graph.library.compatibility.adapted(Attributes.of(op, attrs))
-        except TooNewError as error:
-            return error.message
-        return None
+        return self._target.objection_to(op, attrs)
 
-    @cached_property
+    @property
     def is_compiled(self) -> bool:
         """Whether XLA compiles this graph."""
-        function = self.graph.function
-        return function is not None and function.name in compiled_functions(self.graph.library)
+        return self._target.is_compiled
 
     @abstractmethod
     def infer_statically(

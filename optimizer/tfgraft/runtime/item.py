@@ -16,7 +16,6 @@ from tfgraft_api import (
     Settings,
     Tensor,
 )
-from tfgraft_api.analysis.idioms import landmarks, recognized_nodes
 
 
 class Chooser(Protocol):
@@ -37,12 +36,9 @@ class HostItem(GrapplerItem):
     def __init__(self, graph: Graph, settings: Settings, chooser: Chooser | None = None) -> None:
         super().__init__(graph, settings)
         self._chooser = chooser
-        library = graph.library
-        library.inference = INFERENCE
-        if settings.portable and graph.function is None:  # Each plugin starts at the main graph.
-            library.compatibility.is_portable = True
-            library.journal.held = recognized_nodes(library)
-            library.journal.landmarks = landmarks(library)
+        graph.library.inference = INFERENCE
+        if graph.function is None:  # Each plugin starts at the main graph.
+            self._target.watch()
 
     def infer_statically(
         self,

@@ -40,7 +40,7 @@ def recognized_nodes(library: Library) -> set[Node]:
     return found
 
 
-def landmarks(library: Library) -> set[Node]:
+def recognized_ops(library: Library) -> set[Node]:
     """The nodes of smaller idioms, which must stay while what they take may be replaced.
 
     They are a loop's lists, the ends of a dilated convolution, and GELU.
@@ -72,13 +72,3 @@ def fits_no_idiom(node: Node) -> bool:
     """Whether it is an op, such as a check, that converters are better off without."""
     is_structure = node.is_call or node.op in ops.V1_CONTROL_FLOW or node.op.startswith("Tensor")
     return not is_structure and node.op not in ops.PORTABLE and node.op not in ops.FUNCTION_ENDS
-
-
-def suits_opencv(graph: Graph) -> bool:
-    """Whether OpenCV might load the graph."""
-    return not any(map(graph.count, ops.BEYOND_OPENCV))
-
-
-def needs_opencv_patterns(graph: Graph) -> bool:
-    """Whether OpenCV might load the graph, but only by fusing parts of it."""
-    return any(map(graph.count, ops.IN_OPENCV_PATTERNS)) and suits_opencv(graph)

@@ -382,8 +382,8 @@ class Graph:
         self._give_up(node)
 
     def _give_up(self, node: Node) -> None:
-        if node in self.library.journal.landmarks:
-            self.library.journal.held_edits += 1
+        if node in self.library.journal.watched_ops:
+            self.library.journal.watched_edits += 1
 
     def _set(self, node: Node, field: str, value: object) -> None:
         self._edited(node, Graph._set, self, node, field, getattr(node, field))
@@ -393,6 +393,6 @@ class Graph:
         self.version += 1
         self.touched.add(node)
         journal = self.library.journal
-        if node in journal.held:
-            journal.held_edits += 1
+        if node in journal.watched:
+            journal.watched_edits += 1
         journal.edited(*undo)

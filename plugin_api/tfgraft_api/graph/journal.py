@@ -59,7 +59,7 @@ class Savepoint:
     length: int
     edits: int
     unstated_edits: int
-    held_edits: int
+    watched_edits: int
     events: int
 
 
@@ -84,12 +84,11 @@ class Journal:
         """The number of edits that stand. It changes if and only if something was changed."""
         self.unstated_edits = 0
         """How many of those came with no accuracy."""
-        self.held: set[Node] = set()
-        """The nodes that must stay as they are, for a converter to recognize them."""
-        self.landmarks: set[Node] = set()
-        """The nodes that must stay for the same reason, though their inputs may change."""
-        self.held_edits = 0
-        """How many edits went against either."""
+        self.watched: set[Node] = set()
+        """The nodes whose every edit is counted."""
+        self.watched_ops: set[Node] = set()
+        """Those for which it counts only to be redefined or removed."""
+        self.watched_edits = 0
         self.shape_reads: dict[Value, bool] = {}
         """The shapes read but not yet guarded, and whether for their sizes or the rank alone."""
         self.edits_at_first_read = 0
@@ -141,7 +140,7 @@ class Journal:
         """From here on, edits can be undone. End with `keep` or `roll_back`."""
         outer = self._undo
         log = self._undo = [] if outer is None else outer
-        counts = self.edits, self.unstated_edits, self.held_edits
+        counts = self.edits, self.unstated_edits, self.watched_edits
         return Savepoint(outer, len(log), *counts, len(self.events))
 
     def keep(self, savepoint: Savepoint) -> None:
@@ -160,7 +159,7 @@ class Journal:
             _, forget, argument = self._derived.pop()
             forget(argument)
         self._undo, self.edits = savepoint.undo, savepoint.edits
-        self.unstated_edits, self.held_edits = savepoint.unstated_edits, savepoint.held_edits
+        self.unstated_edits, self.watched_edits = savepoint.unstated_edits, savepoint.watched_edits
         del self.events[savepoint.events :]
 
     @contextmanager

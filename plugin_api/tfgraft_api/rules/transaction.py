@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import TracebackType
 
-from tfgraft_api import ops
 from tfgraft_api.accuracy import EXACT, Lossy, Promise, objection
-from tfgraft_api.analysis.idioms import fits_no_idiom, needs_opencv_patterns, suits_opencv
 from tfgraft_api.graph.compatibility import TooNewError
 from tfgraft_api.graph.node import Node, Value
 from tfgraft_api.graph.tensor import Tensor
@@ -32,13 +30,13 @@ class Transaction:
         """After the block, whether it ended without a `Decline`."""
         self._space, self._journal = space, space.journal
         self._roots, self._accuracy = roots, accuracy
-        self._may_edit_held = space.settings.portable and roots and all(map(fits_no_idiom, roots))
         self._inputs_before: dict[Node, list[Value]] = {}
         self._opened_ledger: Ledger | None = None
 
     def __enter__(self) -> Transaction:
         journal = self._journal
         self._savepoint = journal.begin()
+        self._review = self._space.target.review(self._roots)
         self._outer = journal.accuracy, journal.root, journal.rewriting, journal.shape_reads
         journal.accuracy = self._accuracy
         journal.rewriting = [self._roots[0].provenance] if self._roots else []
@@ -108,8 +106,8 @@ class Transaction:
         self._space.check_mergeable(duplicate, into)
         self._guard_shapes()
         graph = duplicate.graph
-        if self._space.settings.portable and needs_opencv_patterns(graph):
-            raise Decline("with --portable, patterns that OpenCV fuses share no nodes")
+        if reason := self._space.target.objection_to_sharing(duplicate):
+            raise Decline(reason)
         for old, new in zip(duplicate.outputs, into.outputs, strict=True):
             if old.uses:
                 graph.replace_uses(old, new)
@@ -202,19 +200,11 @@ class Transaction:
                 self.remove_if_unused(value.node for value in dropped)
         if self._opened_ledger:
             self._opened_ledger.settle()
-        if self._space.settings.portable:
-            self._check_portability()
+        if self._review and (reason := self._review(self._ledger.made)):
+            raise Decline(reason)
         if self._roots and len(self._journal.events) == self._savepoint.events:
             root = self._roots[0]  # Only edges moved. The event is what records the accuracy.
             root.graph.note("rewritten", root, root.op)
-
-    def _check_portability(self) -> None:
-        if self._journal.held_edits != self._savepoint.held_edits and not self._may_edit_held:
-            raise Decline("with --portable, it keeps the form by which converters recognize it")
-        for node in self._opened_ledger.made if self._opened_ledger else ():
-            name = ops.ignored_by_opencv(node.op, node.attrs)
-            if name and not node.is_removed and suits_opencv(node.graph):
-                raise Decline(f"with --portable, {node.op} may not use {name}: OpenCV ignores it")
 
     def _roll_back(self, error: BaseException) -> bool:
         """True if the edit was only declined."""

@@ -23,7 +23,7 @@ class Workspace:
     """It serves every graph of the item's model."""
 
     def __init__(self, item: GrapplerItem) -> None:
-        self.settings = item.settings
+        self.settings, self.target = item.settings, item._target
         self.journal = item.graph.library.journal
         self.anchors = Anchors()
         self.guards = Guards()
