@@ -52,6 +52,14 @@ def scores(queries):
     """
 
 
+def padded(paddings, channels, step, number):
+    return f"""
+        x = Placeholder(float32[2, 4, 4, 3]); variable = Const({number})
+        more = {step}(Pad(x, {paddings}), variable); w = random(float32[3, 3, {channels}, 2])
+        y = Conv2D(more, w, strides=[1, 1, 1, 1], padding="VALID")
+    """
+
+
 GELU = "Mul(Mul(AddV2(Erf(Mul(h, variable)), 1.0), 0.5), h)"
 TANH_GELU = (
     "Mul(Mul(0.5, h), AddV2(1.0, Tanh(Mul(0.7978846, AddV2(h, Mul(variable, Pow(h, 3.0)))))))"
@@ -87,6 +95,8 @@ MISTAKEN = {
         both = Placeholder(float32[None, 4]); {SECOND_HALF}; variable = Const(0.2)
         y = Maximum(x, Mul(x, variable))
     """,
+    "padded channels, scaled": padded([[0, 0], [1, 1], [1, 1], [0, 1]], 4, "Mul", 0.3),
+    "a padded batch, plus 0": padded([[1, 0], [0, 0], [0, 0], [0, 0]], 3, "AddV2", 0.0),
     "scores of a second output": scores(1),
     "scores that the mask broadcasts": scores(0).replace("[2, 2, 3, 6]", "[1, 2, 3, 6]"),
 }

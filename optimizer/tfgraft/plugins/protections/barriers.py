@@ -4,6 +4,7 @@ A model may be safe from them only by accident: by an `Identity` that we remove,
 that we turn into a constant, or by a spelling that we change.
 """
 
+from tfgraft.plugins.protections.spellings import plain, scaling
 from tfgraft.transforms.barrier import add_barrier
 from tfgraft_api import Graph, Node, Value, ancestors, ops
 
@@ -103,7 +104,9 @@ def _involution(value: Value) -> str | None:
 def _shield_padded_channels(graph: Graph) -> None:
     """oneDNN merges a `Pad` into a VALID convolution, and forgets all axes but the spatial ones."""
     for conv in graph.find("Conv2D", "Conv3D"):
-        padded = conv.inputs[0]
+        padded = plain(conv.inputs[0])
+        while step := scaling(padded):  # Grappler moves a constant scale into the weights.
+            padded = step[0]
         if padded.op != "Pad" or conv.attrs["padding"] != "VALID":
             continue
         amounts = padded.inputs[1].constant
@@ -111,4 +114,4 @@ def _shield_padded_channels(graph: Graph) -> None:
             continue
         channels = 1 if conv.attrs["data_format"].startswith("NC") else -1
         if amounts.array[[0, channels]].any():
-            add_barrier(padded, [(conv, 0)])
+            add_barrier(conv.inputs[0], [(conv, 0)])
