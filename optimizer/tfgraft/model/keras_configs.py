@@ -30,6 +30,7 @@ _DATA = _any_of("__(tuple|tensor|keras_tensor|numpy|bytes|ellipsis|slice)__ Tens
 _KERAS_2_MODULES = re.compile(
     r"(tf_)?keras((\.src)?\.(layers|engine|models|initializers|regularizers|constraints"
     r"|mixed_precision|feature_column|premade_models|experimental)(\.[a-z]\w*)*)?"
+    r"|tensorflow\.python\.ops\.init_ops(_v2)?"
 )
 _KERAS_2_UNLISTED = _any_of(
     r"""
@@ -138,12 +139,17 @@ def _module_of(entry: Config, keras: ModuleType) -> str | None:
 
 
 def _check_keras_3(entry: Config) -> None:
-    name, module = entry["class_name"], str(entry.get("module"))
-    if name == "function" and module.partition(".")[0] == "keras":
-        if not re.match(r"keras(\.src)?\.(activations|ops)\b", module):
-            raise NotStock(f'the function "{module}.{entry.get("config")}"')
-    elif name in _PLUMBING:  # The loader of HDF5 finds these among the layers.
+    from keras.src.api_export import get_symbol_from_name
+
+    is_function, module = entry["class_name"] == "function", str(entry.get("module"))
+    name = str(entry.get("config") if is_function else entry["class_name"])
+    if name in _PLUMBING:  # They lie among the layers and the activations.
         raise NotStock(f'the function "{name}"')
+    # Keras also hands out a function that a file names as a class.
+    is_function |= isinstance(get_symbol_from_name(f"{module}.{name}"), FunctionType)
+    is_harmless = re.match(r"keras(\.src)?\.(activations|ops)\b", module) and "." not in name
+    if is_function and module.partition(".")[0] == "keras" and not is_harmless:
+        raise NotStock(f'the function "{module}.{name}"')
 
 
 def _check_keras_2(entry: Config, name: str, keras: ModuleType) -> None:

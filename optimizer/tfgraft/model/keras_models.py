@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import keyword
 import logging
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -114,9 +116,18 @@ def _input_specs(model: Any, keras: Any) -> list[Any]:
         if isinstance(each, list | tuple):
             return (tuple if isinstance(each, tuple) else list)(map(spec, each))
         batch, *sizes = each.shape
-        return tf.TensorSpec([batch if has_state else None, *sizes], each.dtype, each.name)
+        shape = [batch if has_state else None, *sizes]
+        if isinstance(ragged := getattr(each, "type_spec", None), tf.RaggedTensorSpec):
+            return tf.RaggedTensorSpec(shape, each.dtype, ragged.ragged_rank)
+        return tf.TensorSpec(shape, each.dtype, each.name and _as_input_key(each.name))
 
     return [spec(each) for each in arguments]
+
+
+def _as_input_key(name: str) -> str:
+    """It must do for a node and for a Python parameter, which "User Id" and "class" do not."""
+    key = re.sub(r"[^\w./-]", "_", name, flags=re.ASCII)
+    return key if key[0].isalnum() and not keyword.iskeyword(key) else f"input_{key}"
 
 
 def _signature_of(trace: Any, output_keys: Sequence[str] | None = None) -> KerasSignature:

@@ -87,6 +87,33 @@ def test_a_lone_input_in_a_list_is_served_with_or_without_it(tmp_path):
         np.testing.assert_allclose(loaded.serve(inputs), model(VECTOR), 1e-5)
 
 
+@EACH_KERAS
+def test_inputs_that_are_named_after_any_column_are_served(tmp_path, package):
+    keys = {"User Id": "User_Id", "class": "input_class", "_größe": "input__gr__e", "a-b": "a-b"}
+    inputs = {name: package.Input((4,), name=name) for name in keys}
+    model = package.Model(inputs, package.layers.Concatenate()(list(inputs.values())))
+    model.save(str(tmp_path / "m.keras"))
+    out, columns = optimized(tmp_path / "m.keras"), {n: VECTOR + i for i, n in enumerate(keys)}
+    [got] = call_v1(out, **{keys[name]: each for name, each in columns.items()}).values()
+    np.testing.assert_array_equal(got, model(columns))
+    np.testing.assert_array_equal(tf.saved_model.load(str(out)).serve(columns), got)
+
+
+def test_a_ragged_input_of_keras_2_stays_ragged(tmp_path):
+    x, rows = tf_keras.Input((None,), ragged=True), tf.ragged.constant([[1.0, 2.0], [4.0]])
+    tf_keras.Model(x, tf.reduce_mean(x, 1)).save(tmp_path / "m.h5")
+    loaded = tf.saved_model.load(str(optimized(tmp_path / "m.h5")))
+    np.testing.assert_array_equal(loaded.serve(rows), [1.5, 4])
+
+
+@pytest.mark.parametrize("name", ["m.h5", "m.keras"])
+def test_tensorflows_own_initializers_are_stock(tmp_path, name):
+    kernel, bias = tf.random_normal_initializer(), tf.compat.v1.truncated_normal_initializer()
+    layer = tf_keras.layers.Dense(2, kernel_initializer=kernel, bias_initializer=bias)
+    (model := tf_keras.Sequential([tf_keras.Input((4,)), layer])).save(str(tmp_path / name))
+    assert_loads_as(tmp_path / name, model, VECTOR)
+
+
 def test_a_sequential_file_from_before_input_layers_loads(tmp_path):
     model = tf_keras.Sequential([tf_keras.layers.Dense(2, input_shape=(4,), name="first")])
     model.save(tmp_path / "m.h5")
@@ -236,6 +263,9 @@ def function(module, name, **more):
         (tf_keras, entry("StringLookup", {"vocabulary": "words.txt"})),
         (tf_keras, entry("VocabularyFileCategoricalColumn")),
         (keras, entry("Lambda", {"function": function("keras.config", "set_floatx")})),
+        (keras, entry("Lambda", {"function": entry("set_floatx", module="keras.config")})),
+        (keras, entry("Lambda", {"function": entry("config.set_floatx", module="keras")})),
+        (keras, entry("Dense", {"activation": function("builtins", "deserialize")})),
         (keras, entry("deserialize")),
     ],
 )
