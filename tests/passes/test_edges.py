@@ -46,6 +46,11 @@ CASES = {
         MOMENTS + "Mul(Sub(x, m), Rsqrt(AddV2(v, 1e-12)))",
         np.outer(LEVELS, [1] * 24),
     ),
+    "flat rows whose mean is a quotient": (
+        """variable = Const(24.0); d = Sub(x, RealDiv(Sum(x, [-1], keep_dims=True), variable))
+    y = Mul(d, Rsqrt(AddV2(Mean(Square(d), [-1], keep_dims=True), 1e-12)))""",
+        np.outer(LEVELS, [1] * 24),
+    ),
     "a scale before an edge filter": (
         EDGE_FILTER + f"y = Sign(Conv2D(Mul(x, 0.3), variable, {VALID}))",
         np.outer(LEVELS, [1, 1]).reshape(-1, 1, 2, 1),

@@ -105,7 +105,7 @@ def freezing_sensitive(library: Library, held: Mapping[Value, Tensor]) -> set[Va
     )
     coarse = (value for value in floats if value.dtype.size == 2 and value.op in QUOTIENTS)
     differences = (value for value in floats if _shifts_a_difference(value, rewrites))
-    for site in _arithmetic_among({*edged, *magnified, *coarse, *differences}):
+    for site in _arithmetic_among({*edged, *magnified, *coarse, *differences, *_centers(floats)}):
         exposed += rewrites.constants_at(site)
     for norm in (v for v in floats if v.op in ops.FUSED_BATCH_NORMS and not v.port):
         is_exact = norm in edged and norm.inputs[0] not in rewrites.inexact
@@ -129,6 +129,13 @@ def _magnified(floats: list[Value], large: set[Value], small: set[Value]) -> Ite
             value.op in QUOTIENTS and value.inputs[1] in small
         ):
             yield from (operand for operand in value.inputs if operand.op in SUMS)
+
+
+def _centers(floats: list[Value]) -> Iterator[Value]:
+    """The mean in `x - sum(x) / n`. A small epsilon does not hide its error in a flat row."""
+    for value in floats:
+        if value.op in ("Sub", "SquaredDifference"):
+            yield from (v for v in value.inputs if v.op in QUOTIENTS and v.inputs[0].op == "Sum")
 
 
 def _shifts_a_difference(value: Value, rewrites: _Rewrites) -> bool:
