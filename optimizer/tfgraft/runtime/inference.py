@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -41,14 +41,17 @@ from tfgraft_api.graph.shape_cache import Inference
 from tfgraft_api.rules.references import reference_of
 
 _NO_INFERENCE = (
-    "TensorFlow's shape inference cannot be reached on this system, so shapes are unknown and "
-    "the rewrites that need them are left out."
+    "TensorFlow's shape inference cannot be reached on this system, so many shapes are unknown "
+    "and the rewrites that need them are left out."
 )
 _sensitive: WeakKeyDictionary[Library, set[str]] = WeakKeyDictionary()
 
 
-def infer_graph(graph: Graph) -> None:
-    """Fill in `Value.inferred_shape`, trusting only declarations that a guard can enforce."""
+def infer_inputs(graph: Graph) -> Callable[[], Mapping[Value, Shape | None]]:
+    """Set the inputs' `inferred_shape`, trusting only declarations that a guard can enforce.
+
+    Gives a function that infers all shapes from those.
+    """
     passed = graph.shapes.passed = _passed_to_region(graph)
     trusted = _trusted_inputs(graph) - _sensitive_inputs(graph)
     returned = cache(_returned_shapes)
@@ -64,13 +67,15 @@ def infer_graph(graph: Graph) -> None:
             return returned(function)[value.port] if function else None
         return value.node.declared_shape if value.node in trusted else None
 
-    found = shapes_given(graph, declared)
-    if exposed := trusted & ahead_of_resized_variables(graph, found):  # A guard tells the runtime.
-        trusted -= exposed
-        found = shapes_given(graph, declared)
-    for node in graph.nodes:
-        for value in node.outputs:
-            value.inferred_shape = found.get(value)
+    found = cache(lambda: shapes_given(graph, declared))
+    has_loops = any(map(graph.count, ops.MERGES | ops.LOOPS))
+    if exposed := has_loops and trusted & ahead_of_resized_variables(graph, found()):
+        trusted -= exposed  # A guard tells the runtime.
+        found.cache_clear()
+    for value in (value for node in graph.find(*ops.INPUTS) for value in node.outputs):
+        shape = declared(value)
+        value.inferred_shape = None if shape is None else Shape.of(shape.as_list())
+    return found
 
 
 def infer_node(node: Node) -> list[Shape | None]:
@@ -92,7 +97,7 @@ def infer_node(node: Node) -> list[Shape | None]:
     ]
 
 
-INFERENCE = Inference(infer_graph, infer_node, reference_of)
+INFERENCE = Inference(infer_inputs, infer_node, reference_of)
 
 
 def shapes_given(

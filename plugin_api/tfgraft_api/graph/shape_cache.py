@@ -35,14 +35,14 @@ _AXIS_NAMES = {
 class Inference(NamedTuple):
     """What the host knows of shapes."""
 
-    infer_graph: Callable[[Graph], None]
-    """Fills in `Value.inferred_shape` throughout."""
+    infer_inputs: Callable[[Graph], Callable[[], Mapping[Value, Shape | None]]]
+    """Sets the inputs' `inferred_shape`. What it gives runs TensorFlow's inference from those."""
     infer_node: Callable[[Node], Sequence[Shape | None]]
     reference_of: Callable[[Node], Function | None]
 
 
 class ShapeCache:
-    """TensorFlow's inference runs at the first read. A later node is worked out by itself."""
+    """TensorFlow's inference runs when a map first leaves a size open. A later node goes alone."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -50,6 +50,7 @@ class ShapeCache:
         self._doubted_at: int | None = None
         self._last_inferred = 0
         self._inference: Inference | None = None
+        self._put_off: Callable[[], Mapping[Value, Shape | None]] | None = None
         self._is_noting = True
         self._shapes: dict[Value, Shape | None] = {}
         self._elements: dict[Value, Sizes | None] = {}
@@ -159,7 +160,23 @@ class ShapeCache:
         self._inferred_at = graph.version
         self._last_inferred = max((node.serial for node in graph.nodes), default=0)
         self.inferred_calls = set(graph.library.calls_in(graph))
-        inference.infer_graph(graph)
+        for value in (value for node in graph.nodes for value in node.outputs):
+            value.inferred_shape = None
+        self._put_off = inference.infer_inputs(graph)
+        if self.inferred_calls or not all(map(_is_mapped, graph.op_types)):
+            self._ask_tensorflow()
+
+    def _ask_tensorflow(self) -> None:
+        infer, self._put_off = self._put_off, None
+        self._graph.library.journal.on_roll_back(lambda _: self.invalidate(), 0)
+        for value, shape in infer().items() if infer else ():
+            if value.node.op not in ops.INPUTS:
+                value.inferred_shape = shape
+            known = self._shapes.get(value) or value.inferred_shape
+            for theirs, ours in zip(
+                shape or (), () if known is shape else known or (), strict=False
+            ):
+                self._own_names.setdefault(theirs, ours)
 
     def _note(self, value: Value, sizes: bool) -> None:
         journal = self._graph.library.journal
@@ -184,13 +201,19 @@ class ShapeCache:
             source = self.passed[value]
             return source.node.graph.shapes.peek(source)
         if elements.may_hold_sizes(value):
-            self._elements[value] = elements.evaluate(value)
+            sizes = self._elements[value] = elements.evaluate(value)
+            if sizes is not None:
+                return Shape(sizes.shape)
         given = None if self.nesting else value.inferred_shape
         if given is not None and given.static is not None:
             return given
         own = _by_axis_map(value) if node.is_pure else self._by_body(value)
-        if given is None and node.serial > self._last_inferred and (own is None or None in own):
-            given = self.inference.infer_node(node)[value.port]
+        if given is None and (own is None or None in own):
+            if node.serial > self._last_inferred:
+                given = self.inference.infer_node(node)[value.port]
+            elif self._put_off:
+                self._ask_tensorflow()
+                given = value.inferred_shape
         if given is None:
             return None if own is None else self._named(value, Shape.of(own))
         if own is None or len(own) != len(given):
@@ -224,6 +247,10 @@ class ShapeCache:
             if isinstance(size, Symbol) and not size.name:
                 size.name = _name_of(value, axis, len(shape))
         return shape
+
+
+def _is_mapped(op: str) -> bool:
+    return op in MAPPERS or op in ops.INPUTS
 
 
 def _by_axis_map(value: Value) -> Sequence[Dim | None] | None:

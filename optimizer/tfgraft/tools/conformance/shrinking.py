@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfgraft.runtime.inference import infer_graph
+from tfgraft.runtime.inference import infer_inputs
 from tfgraft.testing.literals import random_array
 from tfgraft.testing.running import INIT, Trial
 from tfgraft.tools.conformance.cases import Case
@@ -99,8 +99,7 @@ def _fetch_only(name: str, graph: Graph) -> None:
 
 def _cut(name: str, graph: Graph) -> None:
     value = graph.value(name)
-    infer_graph(graph)
-    attrs = {"dtype": value.dtype, "shape": value.inferred_shape}
+    attrs = {"dtype": value.dtype, "shape": infer_inputs(graph)().get(value)}
     source = graph.add("Placeholder", (), attrs, name="input")
     graph.replace_uses(value, source.output)
     graph.interface = replace(graph.interface, feeds=(*graph.interface.feeds, source.name))
