@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import cache, partial, reduce
 from itertools import islice
 from typing import NamedTuple
 
@@ -43,35 +43,40 @@ class SizeReader:
     def __init__(self, anywhere: bool = False) -> None:
         self._anywhere = anywhere
         self._above: dict[Node, Mapping[Dim, _Source]] = {}
+        self._op = cache(_operation)
+        """An expression that comes again is the same object, so a rewriter builds it once."""
 
     def scalar(self, size: Dim, at: Value, dtype: DType = tf.int32) -> Spelling | None:
         """The size, from tensors that `at` is computed from."""
         if isinstance(size, int):
             return Spelling(np.array(size, dtype.as_numpy_dtype))
         if source := self._source(size, at):
-            shape, axis = op.Shape(source.tensor, out_type=dtype), source.axis
-            read = op.StridedSlice(shape, [axis], [axis + 1], [1], shrink_axis_mask=1)
+            shape, axis = self._op("Shape", source.tensor, out_type=dtype), source.axis
+            read = self._op("StridedSlice", shape, (axis,), (axis + 1,), (1,), shrink_axis_mask=1)
             return Spelling(read, frozenset([source.tensor]), 1)
         if isinstance(size, OneIfEmpty):
             if (both := self._scalars(size.parts, at, dtype)) is None:
                 return None
-            return _joined(op.Maximum(both[0].expression, op.Sub(1, both[1].expression)), both, 2)
+            least = self._op("Sub", 1, both[1].expression)
+            return _joined(self._op("Maximum", both[0].expression, least), both, 2)
         number, unknown = factorize([size])
         factors: list[Dim] = [*unknown.elements(), *([number] if number != 1 else [])]
         parts = self._scalars(factors, at, dtype) if len(factors) > 1 else None
         if parts is None:
             return None
-        return _joined(reduce(op.Mul, [part.expression for part in parts]), parts, len(parts) - 1)
+        total = reduce(partial(self._op, "Mul"), [part.expression for part in parts])
+        return _joined(total, parts, len(parts) - 1)
 
     def vector(self, sizes: Sequence[Dim], at: Value, dtype: DType = tf.int32) -> Spelling | None:
         if all(isinstance(size, int) for size in sizes):
             return Spelling(np.array(sizes, dtype.as_numpy_dtype))
         for source in filter(None, (self._source(size, at) for size in sizes)):
             if source.tensor.shape == tuple(sizes):
-                return Spelling(op.Shape(source.tensor, out_type=dtype), frozenset([source.tensor]))
+                whole = self._op("Shape", source.tensor, out_type=dtype)
+                return Spelling(whole, frozenset([source.tensor]))
         if (parts := self._scalars(sizes, at, dtype)) is None:
             return None
-        return _joined(op.Pack([part.expression for part in parts]), parts, 1)
+        return _joined(self._op("Pack", tuple(part.expression for part in parts)), parts, 1)
 
     def target(self, sizes: Sequence[Dim], at: Value, dtype: DType = tf.int32) -> Replacement:
         """For a `Reshape` to those sizes of a tensor that is sure to have as many elements."""
@@ -81,17 +86,17 @@ class SizeReader:
         return None if spelling is None else spelling.expression
 
     def _scalars(self, sizes: Sequence[Dim], at: Value, dtype: DType) -> list[Spelling] | None:
-        parts = [part for size in sizes if (part := self.scalar(size, at, dtype))]
-        return parts if len(parts) == len(sizes) else None
+        found = (Spelling(s) if isinstance(s, int) else self.scalar(s, at, dtype) for s in sizes)
+        return parts if len(parts := list(filter(None, found))) == len(sizes) else None
 
     def _source(self, size: Dim, at: Value) -> _Source | None:
-        def merged(node: Node) -> Mapping[Dim, _Source]:
-            return reduce(_merged, map(self._with_own, _operands(node)), {})
-
-        found = bottom_up(at.node, lambda n: (v.node for v in _operands(n)), merged, self._above)
+        found = bottom_up(at.node, lambda n: [v.node for v in _operands(n)], self._all, self._above)
         if (source := found.get(size)) is None or source.tensor.node.is_removed:
             return None
         return source if (source.tensor.shape or ())[source.axis :][:1] == (size,) else None
+
+    def _all(self, node: Node) -> Mapping[Dim, _Source]:
+        return reduce(_merged, map(self._with_own, _operands(node)), {})
 
     def _with_own(self, value: Value) -> Mapping[Dim, _Source]:
         above, users = self._above[value.node], islice(value.uses, _MOST_USES)
@@ -104,8 +109,12 @@ class SizeReader:
         return {**above, **own} if own and len(above) < _MOST_SOURCES else own or above
 
 
+def _operation(op_type: str, *operands: Replacement, **attrs: object) -> Expr:
+    return op[op_type](*operands, **attrs)
+
+
 def _operands(node: Node) -> Sequence[Value]:
-    return node.inputs if node.is_pure else ()
+    return [value for value in node.inputs if value.node.tensor is None] if node.is_pure else ()
 
 
 def _merged(first: Mapping[Dim, _Source], second: Mapping[Dim, _Source]) -> Mapping[Dim, _Source]:
