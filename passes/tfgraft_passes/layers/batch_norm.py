@@ -115,7 +115,7 @@ def _reach(layer: Layer, view: Value | None, first: Affine) -> float:
         if (terms := _per_channel(layer, view, step)) is None:
             break
         reach = reach * np.abs(terms[0]) + np.abs(terms[1])
-    return float(np.nan_to_num(reach.max(), nan=math.inf))
+    return math.inf if math.isnan(largest := float(reach.max())) else largest
 
 
 def _per_channel(layer: Layer, view: Value | None, step: Affine) -> tuple[Array, Array] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ class Layer:
     def weights(self) -> Value:
         return self.product.inputs[1]
 
-    @property
+    @cached_property
     def sizes(self) -> tuple[int, ...]:
         """The shape of the weights."""
         return tuple(size for size in self.weights.shape or () if isinstance(size, int))
@@ -69,7 +70,7 @@ class Layer:
     def is_depthwise(self) -> bool:
         return self.product.op == "DepthwiseConv2dNative"
 
-    @property
+    @cached_property
     def channels(self) -> int:
         """How many output channels there are."""
         return math.prod(self.sizes[-2:]) if self.is_depthwise else self.sizes[self._output_axis]
@@ -93,6 +94,8 @@ class Layer:
 
     def per_channel(self, constant: Array, channels: int) -> Array | None:
         """What an operand of the input or output holds for each channel, if it holds no more."""
+        if not constant.ndim:
+            return np.full(channels, constant)
         if constant.size not in (1, channels):
             return None
         if constant.ndim > 2 and constant.ndim > (self.rank or 0):
@@ -102,7 +105,7 @@ class Layer:
             return None
         if constant.size > 1 and constant.ndim < from_end:
             return None
-        return np.broadcast_to(constant.reshape(-1), channels)
+        return constant.reshape(-1).repeat(channels // constant.size)
 
     def scaled_outputs(self, factors: Array) -> Array | None:
         """The weights that multiply each output channel by its factor, if they are in range."""

@@ -39,11 +39,10 @@ class Attributes(Mapping[str, Any]):
     @staticmethod
     def of(op: str, values: Mapping[str, Any]) -> Attributes:
         """From Python values or `AttrValue`s. The op's definition says what type each has."""
-        if isinstance(values, Attributes):
+        if type(values) is Attributes:
             return interned(op, values.written)
-        return interned(
-            op, tuple((name, encode(op, name, values[name])) for name in sorted(values))
-        )
+        encoded = [(name, encode(op, name, values[name])) for name in sorted(values)]
+        return interned(op, tuple(encoded))
 
     def updated(self, values: Mapping[str, Any], without: tuple[str, ...] = ()) -> Attributes:
         merged = dict(self.written) | dict(Attributes.of(self.op, values).written)
@@ -106,7 +105,7 @@ class Attributes(Mapping[str, Any]):
         return len(self.encoded)
 
     def __eq__(self, other: object) -> bool:
-        return self.key == other.key if isinstance(other, Attributes) else dict(self) == other
+        return self.key == other.key if type(other) is Attributes else dict(self) == other
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -142,10 +141,17 @@ def encode(op: str, name: str, value: Any) -> bytes:
     if not isinstance(value, AttrValue):
         kind = _declared_kinds(op).get(name) or _kind_of(value)
         try:
+            if isinstance(value, int | str | tf.DType):
+                return _encoded_scalar(kind, value)
             value = attr_value(kind, value)
         except (TypeError, ValueError, AttributeError):
             raise TypeError(f"attribute {name!r} of {op} takes a {kind}, not {value!r}") from None
     return bytes(value.SerializeToString(deterministic=True))
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _encoded_scalar(kind: str, value: int | str | tf.DType) -> bytes:
+    return encode("", "", attr_value(kind, value))
 
 
 @lru_cache(maxsize=1024)

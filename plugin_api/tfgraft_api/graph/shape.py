@@ -18,7 +18,7 @@ class Shape(tuple[Dim, ...]):
     @classmethod
     def of(cls, sizes: Iterable[Dim | None]) -> Shape:
         """A shape from sizes in which None or a negative number means unknown."""
-        return cls(_dim(size) for size in sizes)
+        return cls(map(_dim, sizes))
 
     @classmethod
     def from_proto(cls, proto: TensorShapeProto) -> Shape | None:
@@ -27,8 +27,8 @@ class Shape(tuple[Dim, ...]):
     @property
     def static(self) -> tuple[int, ...] | None:
         """The sizes, if all are known."""
-        known = tuple(dim for dim in self if isinstance(dim, int))
-        return known if len(known) == len(self) else None
+        known = [dim for dim in self if isinstance(dim, int)]
+        return tuple(known) if len(known) == len(self) else None
 
     @property
     def size(self) -> int | None:

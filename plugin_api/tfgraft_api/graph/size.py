@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from functools import lru_cache
 from itertools import count
 from typing import Any, Self, TypeAlias
 from weakref import WeakValueDictionary
@@ -17,6 +18,8 @@ _MOST_PARTS = 16
 """Each layer of a network may add one to a broadcast."""
 _serials = count()
 _derived: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+_remembered = lru_cache(maxsize=1024, typed=True)
+"""Every layer of a network asks the same of the same few sizes."""
 
 
 class Symbol:
@@ -106,6 +109,11 @@ def factorize(sizes: Iterable[Dim]) -> tuple[int, Counter[Symbol]]:
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
+    return _product(*sizes)
+
+
+@_remembered
+def _product(*sizes: Dim) -> Dim:
     number, unknown = factorize(sizes)
     for size in list(unknown.elements()):
         # Where it differs from its usual value, another factor is 0.
@@ -115,6 +123,7 @@ def product(sizes: Iterable[Dim]) -> Dim:
     return _multiplied(number, unknown)
 
 
+@_remembered
 def quotient(size: Dim, divisor: Dim) -> Dim | None:
     """The size that gives the first when it is multiplied by the second, if there is one."""
     (number, unknown), (by, by_unknown) = factorize([size]), factorize([divisor])
@@ -140,7 +149,11 @@ def broadcast(sizes: Sequence[Dim]) -> Dim:
 
 def implied_size(source: Iterable[Dim], others: Iterable[Dim]) -> Dim:
     """What -1 stands for in a reshape of `source`, beside those other sizes."""
-    sides = list(source), list(others)
+    return _implied_size(tuple(source), tuple(others))
+
+
+@_remembered
+def _implied_size(*sides: tuple[Dim, ...]) -> Dim:
     free, spare = ([size for size in side if isinstance(size, Symbol)] for side in sides)
     fixed, used = (math.prod(size for size in side if isinstance(size, int)) for side in sides)
     key = tuple(free), tuple(spare), fixed, used

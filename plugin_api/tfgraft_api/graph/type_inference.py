@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from itertools import accumulate, pairwise, starmap
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework.op_def_pb2 import OpDef
@@ -14,8 +15,6 @@ from tfgraft_api.graph.attributes import Attributes, Encoded, interned
 from tfgraft_api.graph.node import Value
 from tfgraft_api.graph.signature import input_ports
 from tfgraft_api.graph.tensor import DType, Tensor
-
-T = TypeVar("T")
 
 
 def complete_attributes(
@@ -29,29 +28,32 @@ def complete_attributes(
     groups = [[item] if isinstance(item, Value) else list(item) for item in inputs]
     flat = [value for group in groups for value in group]
     given = Attributes.of(op, attrs)
-    if (op_def := ops.definition(op)) is None:
+    if ops.definition(op) is None:
         return flat, given, None
-    arranged = arrange(op_def, groups, given)
-    dtypes = tuple(tuple(value.dtype for value in group) for group in arranged)
-    return flat, _completed(op, given.written, dtypes), None
+    dtypes = tuple([value.dtype for value in flat])
+    return flat, _completed(op, given.written, tuple(map(len, groups)), dtypes), None
 
 
-def arrange(op_def: OpDef, groups: list[list[T]], attrs: Mapping[str, Any]) -> list[list[T]]:
-    """One list for each of the op's arguments. A lone list argument takes the surplus."""
-    arguments = op_def.input_arg
+@lru_cache(maxsize=4096)
+def arrange(op: str, given: Encoded, groups: tuple[int, ...]) -> list[tuple[OpDef.ArgDef, slice]]:
+    """Each argument and its inputs, which come in groups of those lengths.
+
+    A lone list argument takes the surplus.
+    """
+    op_def: OpDef = ops.definition(op)
+    arguments, total = op_def.input_arg, sum(groups)
     is_list = [bool(argument.number_attr or argument.type_list_attr) for argument in arguments]
-    flat = [item for group in groups for item in group]
     if sum(is_list) <= 1:
-        counts = [len(flat) - len(arguments) + 1 if many else 1 for many in is_list]
-    elif len(groups) == len(arguments) and any(len(group) != 1 for group in groups):
-        counts = [len(group) for group in groups]
+        counts = [total - len(arguments) + 1 if many else 1 for many in is_list]
+    elif len(groups) == len(arguments) and any(length != 1 for length in groups):
+        counts = list(groups)
     else:
-        counts = [_declared_count(argument, attrs) for argument in arguments]
-    if sum(counts) != len(flat) or min(counts, default=0) < 0:
+        counts = [_declared_count(argument, interned(op, given)) for argument in arguments]
+    if sum(counts) != total or min(counts, default=0) < 0:
         names = ", ".join(argument.name for argument in arguments)
-        raise TypeError(f"{op_def.name} takes the inputs ({names}), but was given {len(flat)}")
-    items = iter(flat)
-    return [[next(items) for _ in range(count)] for count in counts]
+        raise TypeError(f"{op} takes the inputs ({names}), but was given {total}")
+    bounds = pairwise(accumulate(counts, initial=0))
+    return list(zip(arguments, starmap(slice, bounds), strict=True))
 
 
 def expected_type(value: Value) -> DType | None:
@@ -62,6 +64,7 @@ def expected_type(value: Value) -> DType | None:
 
 def forget_definitions() -> None:
     """For when an op has been declared, or declared anew."""
+    arrange.cache_clear()
     _completed.cache_clear()
 
 
@@ -72,10 +75,13 @@ def _declared_count(argument: OpDef.ArgDef, attrs: Mapping[str, Any]) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _completed(op: str, given: Encoded, dtypes: tuple[tuple[DType, ...], ...]) -> Attributes:
+def _completed(
+    op: str, given: Encoded, groups: tuple[int, ...], dtypes: tuple[DType, ...]
+) -> Attributes:
     op_def: OpDef = ops.definition(op)
     implied: dict[str, Any] = {}
-    for argument, group in zip(op_def.input_arg, dtypes, strict=True):
+    for argument, span in arrange(op, given, groups):
+        group = dtypes[span]
         known = [dtype for dtype in group if dtype is not None]
         if argument.number_attr:
             implied[argument.number_attr] = len(group)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from tfgraft_api.graph.type_inference import arrange
 from tfgraft_api.rules.checking import check_attribute_names, check_name
 from tfgraft_api.rules.expression import Expr, Operation, is_operand_list
 
+_Attrs = Mapping[str, Any]
+_FEW = 8
 _PLACEMENT = ("_class", *PLACEMENT_MARKS)
 
 
@@ -57,8 +60,7 @@ class Builder:
         self._device, self._marks = placement_of(root)
 
     def add(self, operation: Operation) -> None:
-        op_type = self._op_type(operation)
-        self.built[operation] = self._add(op_type, self._inputs(operation), operation.attrs)
+        self.built[operation] = self._add(*self._definition(operation))
 
     def has_a_better_name(self, operation: Operation) -> bool:
         """Than the root's, which says nothing of a product."""
@@ -66,9 +68,8 @@ class Builder:
 
     def redefine_root(self, operation: Operation) -> None:
         root, count = self.root, len(self.root.outputs)
-        op_type = self._op_type(operation)
-        attrs, own_marks = _without_annotations(operation.attrs)
-        self._graph.redefine(root, op_type, self._inputs(operation), attrs)
+        op_type, inputs, attrs, own_marks = self._definition(operation)
+        self._graph.redefine(root, op_type, inputs, attrs)
         self.built[operation] = root
         self.nodes.append(root)
         if marks := root.annotations:  # The others describe the old op.
@@ -83,12 +84,11 @@ class Builder:
             return self._current(operand)
         if isinstance(operand, Expr):
             return output_of(self.built[operand.operation], operand.port)
-        return self._add("Const", [], {"value": as_tensor(operand, dtype)}).output
+        return self._add("Const", [], {"value": as_tensor(operand, dtype)}, {}).output
 
-    def _add(self, op_type: str, inputs: list[list[Value]], attrs: Mapping[str, Any]) -> Node:
+    def _add(self, op_type: str, inputs: list[list[Value]], attrs: _Attrs, marks: _Attrs) -> Node:
         prefix = f"{self.root.name}/" if self._prefix is None else self._prefix
         name = self._names.get(op_type, prefix + op_type)
-        attrs, marks = _without_annotations(attrs)
         node = self._graph.add(
             op_type, inputs, attrs, name=name, device=self._device, annotations=self._marks
         )
@@ -97,22 +97,25 @@ class Builder:
         self.nodes.append(node)
         return node
 
-    def _op_type(self, operation: Operation) -> str:
+    def _definition(self, operation: Operation) -> tuple[str, list[list[Value]], _Attrs, _Attrs]:
+        """Its op, inputs, attributes and annotations."""
         if len(operation.op_types) != 1:
             raise TypeError(f"a replacement needs one op, not the choice {operation.op_types}")
         (op_type,) = operation.op_types
         check_name(op_type, self._graph.library)
         check_attribute_names(op_type, operation, self._graph.library)
-        return op_type
+        attrs, marks = _without_annotations(operation.attrs)
+        groups = [a if is_operand_list(a) else [a] for a in operation.arguments]
+        if op_type == "Const" or ops.definition(op_type) is None:
+            inputs = [[self.value(operand, None) for operand in group] for group in groups]
+            return op_type, inputs, attrs, marks
+        given = Attributes.of(op_type, attrs)
+        return op_type, self._inputs(given, groups), given, marks
 
-    def _inputs(self, operation: Operation) -> list[list[Value]]:
-        groups = [list(a) if is_operand_list(a) else [a] for a in operation.arguments]
-        op_def = ops.definition(operation.op_types[0])
-        if op_def is None:
-            return [[self.value(operand, None) for operand in group] for group in groups]
-        arranged = list(
-            zip(op_def.input_arg, arrange(op_def, groups, operation.attrs), strict=True)
-        )
+    def _inputs(self, attrs: Attributes, groups: list[list[Any]]) -> list[list[Value]]:
+        flat = [operand for group in groups for operand in group]
+        spans = arrange(attrs.op, attrs.written, tuple(map(len, groups)))
+        arranged = [(argument, flat[span]) for argument, span in spans]
         # Literals take the type that the op's other inputs have settled.
         types = {
             argument.type_attr: self.value(operand, None).dtype
@@ -126,7 +129,7 @@ class Builder:
         ]
 
 
-def _without_annotations(attrs: Mapping[str, Any]) -> tuple[Mapping[str, Any], dict[str, Any]]:
+def _without_annotations(attrs: _Attrs) -> tuple[_Attrs, _Attrs]:
     marks = {name: attrs[name] for name in attrs if name.startswith("_")}
     return ({k: v for k, v in attrs.items() if k not in marks} if marks else attrs), marks
 
@@ -134,13 +137,28 @@ def _without_annotations(attrs: Mapping[str, Any]) -> tuple[Mapping[str, Any], d
 def as_tensor(literal: Any, dtype: DType | None) -> Tensor:
     if isinstance(literal, Tensor):
         return literal
+    numbers = literal if type(literal) in (list, tuple) else [literal]
+    if len(numbers) <= _FEW and all(type(number) is int for number in numbers):
+        return _integers(tuple(literal) if numbers is literal else literal, dtype)
+    return _new_tensor(literal, dtype)
+
+
+def _new_tensor(literal: Any, dtype: DType | None) -> Tensor:
     array = np.asarray(literal)
     if array.dtype.kind == "O" and not all(isinstance(item, bytes | str) for item in array.flat):
         raise TypeError(f"{literal!r} is no value, expression or constant")
     tensor = Tensor.of(literal, dtype)
-    if tensor.dtype.is_integer and not np.array_equal(tensor.array, array):
+    if (
+        tensor.dtype.is_integer
+        and tensor.array.dtype != array.dtype
+        and not np.array_equal(tensor.array, array)
+    ):
         raise ValueError(f"{literal!r} does not fit {tensor.dtype.name}")
     return tensor
+
+
+_integers = lru_cache(maxsize=1024)(_new_tensor)
+"""Axes, bounds and sizes recur by the thousand."""
 
 
 def _literal_type(argument: OpDef.ArgDef, operand: Any, types: dict[str, DType]) -> DType | None:

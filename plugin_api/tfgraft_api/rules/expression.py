@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tfgraft_api import ops
@@ -26,6 +27,17 @@ class Operation:
     op_types: tuple[str, ...]
     arguments: tuple[Any, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def operands(self) -> list[Any]:
+        return [x for each in self.arguments for x in (each if is_operand_list(each) else [each])]
+
+    @cached_property
+    def upstream(self) -> list[Operation]:
+        """The operations that it consumes and theirs, each after those that it consumes."""
+        done: dict[Operation, None] = {}
+        bottom_up(self, lambda each: _operations_among(each.operands), lambda _: None, done)
+        return list(done)[:-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +63,7 @@ class Expr:
 
     def __getitem__(self, port: int) -> Expr:
         """Another output of the same node."""
-        return replace(self, port=port)
+        return Expr(self.operation, port, self.capture, self.is_single_use)
 
     __iter__ = None  # Or `a, b = op.Split(...)` would ask for outputs without end.
 
@@ -133,17 +145,9 @@ def is_operand_list(argument: Any) -> bool:
     )
 
 
-def operands(operation: Operation) -> Iterator[Any]:
-    for argument in operation.arguments:
-        yield from argument if is_operand_list(argument) else [argument]
-
-
 def operations_in(results: tuple[Any, ...]) -> list[Operation]:
     """Each operation once, after those that it consumes."""
-    done: dict[Operation, None] = {}
-    for operation in _operations_among(results):
-        bottom_up(operation, lambda each: _operations_among(operands(each)), lambda _: None, done)
-    return list(done)
+    return list({each: None for top in _operations_among(results) for each in (*top.upstream, top)})
 
 
 def _operations_among(items: Iterable[Any]) -> list[Operation]:
@@ -152,5 +156,5 @@ def _operations_among(items: Iterable[Any]) -> list[Operation]:
 
 def values_in(results: Sequence[Any]) -> list[Value]:
     """The values of the graph that a replacement is, or consumes."""
-    inner = [item for operation in operations_in(tuple(results)) for item in operands(operation)]
+    inner = [item for operation in operations_in(tuple(results)) for item in operation.operands]
     return [item for item in (*results, *inner) if isinstance(item, Value)]

@@ -21,7 +21,7 @@ from tfgraft_api.rules.expression import (
     ListCapture,
     Operation,
 )
-from tfgraft_api.rules.patterns import Pattern, capture_depths
+from tfgraft_api.rules.patterns import Pattern, capture_depths, outline_test
 
 
 @dataclass(slots=True)
@@ -41,7 +41,8 @@ class Mismatch(NamedTuple):
 
 def matches(patterns: Sequence[Pattern], node: Node) -> Iterator[Match]:
     """With `node` as the root of the first pattern."""
-    return _Matcher().roots(patterns, node)
+    is_possible = outline_test(patterns[0])(node)
+    return _Matcher().roots(patterns, node) if is_possible else iter(())
 
 
 def mismatch(patterns: Sequence[Pattern], node: Node) -> Mismatch | None:
@@ -79,7 +80,7 @@ class _Matcher:
 
     def _root(self, pattern: Pattern, node: Node, so_far: Match) -> Iterator[Match]:
         if isinstance(pattern, Choice):
-            for option in pattern.patterns:
+            for option in self._options(pattern, node):
                 yield from self._root(option, node, so_far)
         elif node.op in pattern.operation.op_types:
             rooted = Match(so_far.captures, so_far.nodes, (*so_far.roots, node), so_far.single_use)
@@ -99,12 +100,15 @@ class _Matcher:
         elif isinstance(pattern, str):
             yield from self._bind(pattern, value, so_far)
         elif isinstance(pattern, Choice):
-            for option in pattern.patterns:
+            for option in self._options(pattern, value.node):
                 yield from self._value(option, value, so_far)
         elif isinstance(pattern, ListCapture) or _is_the_constant(pattern, value):
             yield from self._bind(getattr(pattern, "name", None), value, so_far)
         elif self._explains:
             self._fail(so_far, f"{_describe(value)}, not {_wanted(pattern)}")
+
+    def _options(self, choice: Choice, node: Node) -> list[Any]:
+        return [each for each in choice.patterns if self._explains or outline_test(each)(node)]
 
     def _bind(self, name: str | None, value: Any, so_far: Match) -> tuple[Match, ...]:
         if name is None:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import takewhile
 from typing import Any, TypeAlias
 
+from tfgraft_api import ops
+from tfgraft_api.graph.node import Node, Value
 from tfgraft_api.rules.expression import Approximation, Choice, ConstantCapture, Expr, ListCapture
 
 Pattern: TypeAlias = Expr | Choice
@@ -46,6 +50,31 @@ def root_op_types(pattern: Pattern) -> list[str]:
     if isinstance(pattern, Choice):
         return list(dict.fromkeys(op for p in pattern.patterns for op in root_op_types(p)))
     return list(pattern.operation.op_types)
+
+
+@lru_cache(maxsize=4096)
+def outline_test(pattern: Any) -> Callable[[Node], bool]:
+    """For a quick refusal: a node can match only if it, and those above it, have the right ops."""
+    if isinstance(pattern, Choice):
+        options = list(map(outline_test, pattern.patterns))
+        return lambda node: any(test(node) for test in options)
+    if not isinstance(pattern, Expr):
+        is_anything = isinstance(pattern, str | ListCapture)
+        return lambda node: is_anything or node.tensor is not None
+    op_types, arguments = frozenset(pattern.operation.op_types), pattern.operation.arguments
+    leading = takewhile(lambda argument: not isinstance(argument, ListCapture), arguments)
+    tests = [(at, outline_test(a)) for at, a in enumerate(leading) if not isinstance(a, str)]
+
+    def fit(inputs: Sequence[Value]) -> bool:
+        for index, test in tests:
+            if index >= len(inputs) or not test(inputs[index].node):
+                return False
+        return True
+
+    return lambda node: (
+        node.op in op_types
+        and (fit(node._inputs) or (node.op in ops.COMMUTATIVE and fit(node._inputs[::-1])))
+    )
 
 
 def required_inputs(pattern: Pattern) -> list[frozenset[str]]:
