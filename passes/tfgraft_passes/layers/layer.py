@@ -13,7 +13,6 @@ from tfgraft_api import Array, Expr, Value, analysis, any_of, const, op, ops
 
 TRANSPOSED_CONVOLUTIONS = ("Conv2DBackpropInput", "Conv3DBackpropInputV2")
 BATCHED_PRODUCTS = ops.MATRIX_PRODUCTS - {"MatMul"}
-LOOKUPS = ("Gather", "GatherV2")
 
 PRODUCT = any_of(
     op[ops.CONVOLUTIONS | ops.MATRIX_PRODUCTS]("x", const("weights")).named("product"),
@@ -41,7 +40,7 @@ class Layer:
             return None
         if weights.dtype is not product.dtype:
             return None
-        if any(user.op in LOOKUPS for user, _ in layer.weights.uses):
+        if any(user.op in ops.GATHERS for user, _ in layer.weights.uses):
             return None  # They are an embedding table too, which must not be stored twice.
         if layer.is_depthwise and product.attrs["padding"] == "EXPLICIT":
             return None  # With oneDNN on, a bias right after it aborts the process.

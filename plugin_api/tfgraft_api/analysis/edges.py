@@ -12,8 +12,10 @@ import numpy as np
 
 from tfgraft_api import ops
 from tfgraft_api.analysis.flow import Flow, passed_to
+from tfgraft_api.analysis.intervals import Range
 from tfgraft_api.graph.library import Library
 from tfgraft_api.graph.node import Node, Value
+from tfgraft_api.graph.order import reachable
 from tfgraft_api.graph.tensor import Array
 
 SUMS = frozenset({"Add", "AddV2", "AddN", "Sub", "BiasAdd"})
@@ -62,7 +64,7 @@ def pole_operands(node: Node) -> list[Value]:
 def is_padded_spread(value: Value) -> bool:
     """Whether it is a normalization's `variance + epsilon`, or the root of that."""
     value = value.behind(*_HANDING_ON, "Sqrt")
-    if value.op not in ("Add", "AddV2"):
+    if value.op not in ops.ADDS:
         return False
     first, second = value.inputs
     return any(_is_spread(a) and _is_positive(b) for a, b in ((first, second), (second, first)))
@@ -91,15 +93,9 @@ def keeps_last_bit(value: Value) -> bool:
 
 def feeds_an_edge(value: Value) -> bool:
     """Whether the value reaches an edge with no convolution or matrix product between."""
-    found = [value]
-    seen = {value}
-    for each in found:
-        for user, index in each.uses:
-            if each in _step_operands(user) or each in pole_operands(user):
-                return True
-            found += (new := [v for v in _next_values(user, index) if v not in seen])
-            seen.update(new)
-    return False
+    found = reachable([value], lambda each: (v for use in each.uses for v in _next_values(*use)))
+    uses = ((each, user) for each in found for user in each.consumers)
+    return any(each in _step_operands(user) or each in pole_operands(user) for each, user in uses)
 
 
 def has_chosen_weights(product: Value) -> bool:
@@ -166,4 +162,4 @@ def _is_square(value: Value) -> bool:
 
 def _is_positive(value: Value) -> bool:
     tensor = value.behind(*_HANDING_ON).constant
-    return tensor is not None and tensor.dtype.is_floating and bool((tensor.array > 0).all())
+    return tensor is not None and tensor.dtype.is_floating and Range.of(tensor).low > 0
