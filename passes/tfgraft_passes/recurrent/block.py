@@ -3,21 +3,21 @@
 Not `BlockLSTMV2`: TensorFlow differentiates that op as if its gates were in this one's order.
 """
 
-from functools import partial
-
 import numpy as np
 
-from tfgraft_api import Array, Dim, Expr, Symbol, Value, analysis, decline, op
+from tfgraft_api import Array, Dim, Expr, Symbol, Transaction, Value, analysis, decline, op
 from tfgraft_passes.recurrent import batches
 from tfgraft_passes.recurrent.cells import Cell
-from tfgraft_passes.recurrent.timeline import Sequence, Timeline
+from tfgraft_passes.recurrent.timeline import Sequence, Timeline, tail_of
 
 _STATES, _OUTPUTS = 1, 6
 _GATES = [0, 2, 1, 3]
 """The kernel takes the candidate before the forget gate."""
 
 
-def run_cell(cell: Cell, inputs: Sequence, timeline: Timeline) -> tuple[Sequence, Sequence]:
+def run_cell(
+    cell: Cell, inputs: Sequence, timeline: Timeline, edit: Transaction
+) -> tuple[Sequence, Sequence]:
     """The cell's outputs and its states."""
     width, _, units = cell.kernel.shape
     x, h, c, batch = _with_one_batch_size(cell, inputs, timeline)
@@ -33,16 +33,20 @@ def run_cell(cell: Cell, inputs: Sequence, timeline: Timeline) -> tuple[Sequence
     largest, padded_units = batches.largest_fused_batch(weights.size), units + more_units
     if isinstance(batch, int) and batch > largest:
         raise decline(f"at a batch of {batch}, the loop is faster than the fused kernel")
-    if isinstance(batch, int) or largest >= batches.ANY_USUAL_BATCH:
-        results = _fused(padded_units, timeline.steps, *operands)
-    else:
-        library, fused = cell.input.node.graph.library, partial(_fused, padded_units, None)
-        results = batches.by_batch_size(library, fused, operands, width + more_inputs, padded_units)
+    results = _fused(padded_units, timeline.steps, *operands)
+    if not isinstance(batch, int) and largest < batches.ANY_USUAL_BATCH:
+        library = cell.input.node.graph.library
+        chosen = edit.versioned(
+            op.LessEqual(op.GatherV2(op.Shape(h), 0, 0), largest),
+            [*results, *map(tail_of, results)],
+            batches.stepwise(library, width + more_inputs, padded_units, *operands),
+            shapes=[[None, None, padded_units]] * 4,
+        )
         steps = timeline.known_steps  # Shape inference looks into no branch.
         lengths = [steps, steps, *[steps and 1] * 2]
         results = [
             op.EnsureShape(value, shape=[length, None, padded_units])
-            for value, length in zip(results, lengths, strict=True)
+            for value, length in zip(chosen, lengths, strict=True)
         ]
     if more_units:
         results = [op.Slice(value, [0, 0, 0], [-1, -1, units]) for value in results]
@@ -51,9 +55,8 @@ def run_cell(cell: Cell, inputs: Sequence, timeline: Timeline) -> tuple[Sequence
     return Sequence(outputs, batch, units, last_output), Sequence(states, batch, units, last_state)
 
 
-def _fused(units: int, steps: Expr | int | None, *operands: Value | Expr) -> list[Expr]:
+def _fused(units: int, steps: Expr | int, *operands: Value | Expr) -> list[Expr]:
     x, h, c, weights, bias = operands
-    steps = op.GatherV2(op.Shape(x), 0, 0) if steps is None else steps
     count = np.int64(steps) if isinstance(steps, int) else op.Cast(steps, DstT="int64")
     no_peepholes = [np.zeros(units, np.float32)] * 3
     arguments = (count, x, c, h, weights, *no_peepholes, bias)

@@ -16,9 +16,9 @@ from tfgraft_api import (
     decline,
     op,
     ops,
+    reachable,
 )
 from tfgraft_passes.constants import is_scalar
-from tfgraft_passes.recurrent import batches
 from tfgraft_passes.recurrent.block import run_cell
 from tfgraft_passes.recurrent.cells import Cell, cells_in, declared_batch
 from tfgraft_passes.recurrent.loops import Loop, Variable, loops_in, plain
@@ -47,7 +47,7 @@ def _check_surroundings(loop: Loop, anchors: Anchors) -> None:
 
 
 def _replace(loop: Loop, item: GrapplerItem, edit: Transaction) -> None:
-    if batches.is_fallback(loop.node):
+    if (function := loop.node.graph.function) and function.set_aside_by == "lstm":
         raise decline("it runs only for batches at which the fused kernel is slower")
     if not (cells := cells_in(loop)):
         raise decline("the loop has no plain LSTM cell: masks and other activations stay")
@@ -66,7 +66,7 @@ def _replace(loop: Loop, item: GrapplerItem, edit: Transaction) -> None:
         cell.kernel.nbytes + cell.recurrent_kernel.nbytes > _MOST_WEIGHT_BYTES for cell in cells
     ):
         raise decline("with weights this large, the loop is faster than the fused kernel")
-    fused = _FusedLoop(loop, cells, timeline)
+    fused = _FusedLoop(loop, cells, timeline, edit)
     finals = {
         final: fused.final_value(variable)
         for variable in loop.variables
@@ -76,11 +76,13 @@ def _replace(loop: Loop, item: GrapplerItem, edit: Transaction) -> None:
         edit.replace(loop.node, tuple(map(finals.get, loop.node.outputs)))
     else:
         exits = {final.node: value for final, value in finals.items()}
-        edit.replace_all(exits, absorbed=[*loop.parts, *_private_arrays(loop)])
+        edit.replace_all(exits, absorbed=_with_private_arrays(loop))
 
 
 class _FusedLoop:
-    def __init__(self, loop: Loop, cells: list[Cell], timeline: Timeline) -> None:
+    def __init__(
+        self, loop: Loop, cells: list[Cell], timeline: Timeline, edit: Transaction
+    ) -> None:
         self._loop, self._timeline = loop, timeline
         self._sequences: dict[Value, Sequence] = {}
         """For values in the loop's body, what they are at each step."""
@@ -90,7 +92,7 @@ class _FusedLoop:
         ready = [cell for cell in cells if read_of(cell.input, loop)]
         for cell in ready:
             results = plain(cell.output.next), plain(cell.state.next)
-            sequences = run_cell(cell, self._inputs_of(cell), self._timeline)
+            sequences = run_cell(cell, self._inputs_of(cell), timeline, edit)
             self._sequences.update(zip(results, sequences, strict=True))
             ready += [above for value in results for above in stacked_on.pop(value, ())]
         if len(ready) < len(cells):
@@ -149,12 +151,9 @@ class _FusedLoop:
         return op.TensorListScatterIntoExistingList(empty, items, op.Range(0, count, 1))
 
 
-def _private_arrays(loop: Loop) -> list[Node]:
+def _with_private_arrays(loop: Loop) -> list[Node]:
     """Making and filling a v1 loop's `TensorArray` is no effect that anything has to wait for."""
-    found = list(loop.parts)
-    for node in found:
-        found += [each for each in node.producers if _is_private_array(each) and each not in found]
-    return found[len(loop.parts) :]
+    return list(reachable(loop.parts, lambda node: filter(_is_private_array, node.producers)))
 
 
 def _is_private_array(node: Node) -> bool:

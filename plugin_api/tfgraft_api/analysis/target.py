@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from tfgraft_api import ops
 from tfgraft_api.analysis import idioms
-from tfgraft_api.analysis.compilation import compiled_functions
+from tfgraft_api.analysis.compilation import compiled_functions, is_marked_for_a_compiler
 from tfgraft_api.graph.attributes import Attributes
 from tfgraft_api.graph.compatibility import TooNewError
 from tfgraft_api.graph.graph import Graph
@@ -44,6 +44,11 @@ class Target:
     def objection_to_sharing(self, node: Node) -> str | None:
         return None
 
+    def objection_to_branching(self, node: Node) -> str | None:
+        if self.is_compiled or is_marked_for_a_compiler(node):
+            return "it needs a run-time test, which is not for what XLA compiles"
+        return None
+
     def review(self, roots: Sequence[Node]) -> Review | None:
         """Call it before an edit to those nodes. None if there can be no objection."""
         return None
@@ -67,6 +72,9 @@ class PortableTarget(Target):
         if any(map(node.graph.count, ops.IN_OPENCV_PATTERNS)) and _suits_opencv(node.graph):
             return "with --portable, patterns that OpenCV fuses share no nodes"
         return None
+
+    def objection_to_branching(self, node: Node) -> str:
+        return "it needs a run-time test, which --portable rules out"
 
     def review(self, roots: Sequence[Node]) -> Review:
         journal = self._graph.library.journal

@@ -9,10 +9,10 @@ from tfgraft_api.accuracy import EXACT, Lossy, Promise, objection
 from tfgraft_api.graph.compatibility import TooNewError
 from tfgraft_api.graph.node import Node, Value
 from tfgraft_api.graph.tensor import Tensor
-from tfgraft_api.rules import outlining, splicing
+from tfgraft_api.rules import outlining, splicing, versioning
 from tfgraft_api.rules.anchors import Anchor
 from tfgraft_api.rules.declining import Decline
-from tfgraft_api.rules.expression import Replacement
+from tfgraft_api.rules.expression import Expr, Replacement
 from tfgraft_api.rules.ledger import Ledger
 from tfgraft_api.rules.replacing import Replacer
 from tfgraft_api.rules.workspace import Workspace
@@ -146,6 +146,16 @@ class Transaction:
         self._check_accuracy()
         self._guard_shapes()
         return outlining.outline(region, op_type, self._space, self._ledger)
+
+    def versioned(
+        self,
+        test: Value | Expr,
+        fast: Sequence[Value | Expr],
+        original: Sequence[Value | Expr],
+        shapes: Sequence[Sequence[int | None]] | None = None,
+    ) -> tuple[Expr, ...]:
+        """A replacement that computes `fast` where the scalar `test` holds, and else `original`."""
+        return versioning.versioned(self._roots[0], test, fast, original, shapes, self._space)
 
     def wait_for(self, node: Node, anchors: Iterable[Anchor]) -> None:
         """Give a node control edges for those of the anchors that its inputs do not imply."""

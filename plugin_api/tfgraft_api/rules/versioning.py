@@ -8,7 +8,6 @@ from typing import Any
 
 from tfgraft_api import ops
 from tfgraft_api.accuracy import EXACT
-from tfgraft_api.analysis.compilation import is_marked_for_a_compiler
 from tfgraft_api.graph.function import SET_ASIDE, Function
 from tfgraft_api.graph.library import Library
 from tfgraft_api.graph.node import Node, Value
@@ -65,10 +64,10 @@ def versioned(
 
 def _check_target(root: Node, space: Workspace) -> None:
     settings, function = space.settings, root.graph.function
-    if settings.portable or settings.accuracy is EXACT:
-        raise Decline("it needs a run-time test, which --portable and --exact rule out")
-    if space.item_of(root.graph).is_compiled or is_marked_for_a_compiler(root):
-        raise Decline("it needs a run-time test, which is not for what XLA compiles")
+    if reason := space.item_of(root.graph)._target.objection_to_branching(root):
+        raise Decline(reason)
+    if settings.accuracy is EXACT:
+        raise Decline("it needs a run-time test, which --exact rules out")
     if settings.device != "CPU":
         raise Decline("it needs a run-time test, for which an accelerator would have to wait")
     if function and (function.is_outlined or function.set_aside_by == space.journal.plugin):
