@@ -6,20 +6,25 @@ from typing import TYPE_CHECKING
 from tfgraft.runtime.platforms import NOT_ON_WINDOWS, is_windows
 
 if TYPE_CHECKING:
-    from tfgraft.driver.summary import Report
-    from tfgraft.plugins.live import Installation, PluginWarning, install
-    from tfgraft.plugins.registry import Plugin, Registry
-    from tfgraft.report.api import Result, optimize, profile
-    from tfgraft.runtime.platforms import LeftOutWarning
-    from tfgraft.tools.benchmarking.figures import Benchmark
-    from tfgraft.tools.benchmarking.race import bench
-    from tfgraft.tools.difference.changes import Diff
-    from tfgraft.tools.difference.models import diff
-    from tfgraft.tools.inspection.findings import Inspection
-    from tfgraft.tools.inspection.survey import inspect
-    from tfgraft.tools.profiling.records import Profile
-    from tfgraft.tools.verifying import verify
-    from tfgraft.verification import Verification
+    from tfgraft.driver.summary import Report as Report
+    from tfgraft.plugins.live import Installation as Installation
+    from tfgraft.plugins.live import PluginWarning as PluginWarning
+    from tfgraft.plugins.live import install as install
+    from tfgraft.plugins.registry import Plugin as Plugin
+    from tfgraft.plugins.registry import Registry as Registry
+    from tfgraft.report.api import Result as Result
+    from tfgraft.report.api import optimize as optimize
+    from tfgraft.report.api import profile as profile
+    from tfgraft.runtime.platforms import LeftOutWarning as LeftOutWarning
+    from tfgraft.tools.benchmarking.figures import Benchmark as Benchmark
+    from tfgraft.tools.benchmarking.race import bench as bench
+    from tfgraft.tools.difference.changes import Diff as Diff
+    from tfgraft.tools.difference.models import diff as diff
+    from tfgraft.tools.inspection.findings import Inspection as Inspection
+    from tfgraft.tools.inspection.survey import inspect as inspect
+    from tfgraft.tools.profiling.records import Profile as Profile
+    from tfgraft.tools.verifying import verify as verify
+    from tfgraft.verification import Verification as Verification
 
 # Each name is imported when first used, so that `tfgraft --help` does not wait for TensorFlow.
 _HOMES = {
@@ -44,27 +49,7 @@ _HOMES = {
     "verify": "tfgraft.tools.verifying",
 }
 
-__all__ = [
-    "Benchmark",
-    "Diff",
-    "Inspection",
-    "Installation",
-    "LeftOutWarning",
-    "Plugin",
-    "PluginWarning",
-    "Profile",
-    "Registry",
-    "Report",
-    "Result",
-    "Verification",
-    "bench",
-    "diff",
-    "inspect",
-    "install",
-    "optimize",
-    "profile",
-    "verify",
-]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> object:

@@ -1,13 +1,12 @@
 """`tfgraft bench`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tfgraft.cli import parameters as shared
-from tfgraft.cli.console import show, show_json, working
+from tfgraft.cli.console import show_findings, working
 from tfgraft.cli.parameters import model_argument
 
 
@@ -31,7 +30,4 @@ def bench(
         from tfgraft.tools.benchmarking import race
 
         benchmark = race.bench(a, b, batch=batch, seconds=seconds, signature=signature, **keywords)
-    if as_json:
-        show_json(asdict(benchmark))
-    else:
-        show(render_benchmark(benchmark))
+    show_findings(benchmark, render_benchmark, as_json)

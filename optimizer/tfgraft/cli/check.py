@@ -1,13 +1,12 @@
 """`tfgraft plugins check`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tfgraft.cli import parameters as shared
-from tfgraft.cli.console import show, show_json, working
+from tfgraft.cli.console import show_findings, working
 from tfgraft.model.options import Options
 
 
@@ -41,9 +40,6 @@ def check(
         from tfgraft.tools.conformance import check_plugin
 
         result = check_plugin(plugin, model or (), graphs=graphs, folder=out, options=options)
-    if as_json:
-        show_json(asdict(result))
-    else:
-        show(render_conformance(result))
+    show_findings(result, render_conformance, as_json)
     if result.failure:
         raise typer.Exit(1)

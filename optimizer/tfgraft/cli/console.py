@@ -7,7 +7,7 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, NoReturn
@@ -27,6 +27,13 @@ _STDOUT, _STDERR = 1, 2
 
 def show(renderable: RenderableType) -> None:
     Console(highlight=False).print(renderable)
+
+
+def show_findings(found: Any, render: Callable[[Any], RenderableType], as_json: bool) -> None:
+    if as_json:
+        show_json(found.as_dict())
+    else:
+        show(render(found))
 
 
 def show_json(data: object) -> None:

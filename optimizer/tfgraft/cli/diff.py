@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tfgraft.cli import parameters as shared
-from tfgraft.cli.console import show, show_json, working
+from tfgraft.cli.console import show_findings, working
 from tfgraft.runtime.progress import announce
 
 
@@ -22,8 +22,5 @@ def diff(
 
         announce("Comparing")
         found = models.diff(a, b)
-    if as_json:
-        show_json(found.as_dict())
-    else:
-        show(render_diff(found))
+    show_findings(found, render_diff, as_json)
     raise typer.Exit(0 if found.same else 1)

@@ -1,7 +1,7 @@
 """`tfgraft inspect`."""
 
 from tfgraft.cli import parameters as shared
-from tfgraft.cli.console import show, show_json, working
+from tfgraft.cli.console import show, show_findings, working
 from tfgraft.report.text import plain
 from tfgraft.runtime.progress import announce
 
@@ -20,9 +20,7 @@ def inspect(
 
         announce("Inspecting")
         found = survey.inspect(model, **keywords)
-    if as_json:
-        show_json(found.as_dict())
-    else:
-        show(render_inspection(found))
+    show_findings(found, render_inspection, as_json)
+    if not as_json:
         show(plain("To optimize it", "bold"))
         print(plain(f"  {found.command}"))  # On one line, so that it can be pasted.

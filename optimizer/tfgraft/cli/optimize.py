@@ -7,7 +7,7 @@ import typer
 
 from tfgraft.cli import interrupts
 from tfgraft.cli import parameters as shared
-from tfgraft.cli.console import collecting_rarely, show, show_json, working
+from tfgraft.cli.console import collecting_rarely, show_findings, working
 from tfgraft.cli.parameters import CHECKS, RUN, SPECIALIZE, flag, names_option
 from tfgraft.model.options import Options
 from tfgraft.runtime.progress import announce
@@ -119,7 +119,4 @@ def optimize(
             draw=render_page,
             before_publishing=interrupts.commit,
         )
-    if as_json:
-        show_json(result.report.as_dict())
-    else:
-        show(render_report(result.report, verbose))
+    show_findings(result.report, lambda report: render_report(report, verbose), as_json)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tfgraft.cli import parameters as shared
-from tfgraft.cli.console import show, show_json, working
+from tfgraft.cli.console import show_findings, working
 
 
 def profile(
@@ -31,7 +31,4 @@ def profile(
         from tfgraft.report.profile import render_profile
 
         found = api.profile(model, signature=signature, force=force, **keywords)
-    if as_json:
-        show_json(found.as_dict())
-    else:
-        show(render_profile(found))
+    show_findings(found, render_profile, as_json)

@@ -1,13 +1,12 @@
 """`tfgraft verify`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tfgraft.cli import parameters as shared
-from tfgraft.cli.console import show, show_json, working
+from tfgraft.cli.console import show_findings, working
 from tfgraft.cli.parameters import CHECKS, flag, model_argument
 from tfgraft.runtime.progress import announce
 
@@ -45,9 +44,6 @@ def verify(
 
         announce("Verifying")
         verification = verifying.verify(original, optimized, **keywords)
-    if as_json:
-        show_json(asdict(verification))
-    else:
-        show(render_verification(verification))
+    show_findings(verification, render_verification, as_json)
     if verification.status is not Status.VERIFIED:
         raise typer.Exit(1)

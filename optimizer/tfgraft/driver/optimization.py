@@ -23,6 +23,7 @@ from tfgraft.driver.summary import ModelStatistics, Report
 from tfgraft.driver.tuning import FinalComparison, Tuner, tune
 from tfgraft.driver.verifying import AttemptVerifier
 from tfgraft.execution.workload import Workload
+from tfgraft.model.formatting import headline
 from tfgraft.model.history import History
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.options import Options
@@ -148,9 +149,9 @@ def _stage_result(
     baseline = Baseline(original, options, staging.format)
     notes = baseline.check() if options.verify else []
     attempts = _Attempts(baseline, passes, staging)
-    final_comparison = attempts.left_out.until_right(attempts.tune) if options.tune else None
-    outcome, verification, speed = attempts.first_right(dumps)
     left_out = attempts.left_out
+    final_comparison = left_out.until_right(attempts.tune) if options.tune else None
+    outcome, verification, speed = attempts.first_right(dumps)
     if final_comparison and "xla" in left_out.notes:
         final_comparison = replace(final_comparison, compiled_regions=0)
     report = Report(
@@ -242,6 +243,6 @@ def _speed(
         verifier.close()  # That frees its warm worker for the timing.
         return measure(workloads, options)
     except StatusError as error:
-        return error.message.partition("\n")[0].removesuffix(".")
+        return headline(error.message)
     except MemoryError:
         return NO_MEMORY.removesuffix(".")

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tfgraft.model.graph_defs import bodies
@@ -77,4 +76,4 @@ class Report:
 
     def as_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return {"speedup": self.speedup, **dataclasses.asdict(self)}
+        return {"speedup": self.speedup, **asdict(self)}

@@ -63,9 +63,9 @@ class Runner:
         self._workloads = workloads
         self._sandboxes = sandboxes
 
-    def start_ups(self, budget: Budget | None = None) -> Times:
-        """Load each and make its first call, once or in rounds. This comes before all else."""
-        return self._take_turns(self._start_up, budget or Budget(0, fewest_rounds=1))
+    def start_ups(self) -> Times:
+        """Load each and make its first call. This comes before all else."""
+        return self._take_turns(self._start_up, Budget(0, fewest_rounds=1))
 
     def latencies(
         self, budget: Budget, *, turn_seconds: float = 0.0, clutter_bytes: int = 0

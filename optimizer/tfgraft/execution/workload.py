@@ -12,7 +12,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tfgraft.execution.graph_index import attr_of
-from tfgraft.execution.loaders import Arrays, Loader, Request
+from tfgraft.execution.loaders import Loader, Request
 from tfgraft.execution.sandbox import LoadSpec
 from tfgraft.model.model import Format, StoredModel
 from tfgraft_api import Array, Graph, ops
@@ -32,14 +32,10 @@ class Workload:
     """Those that may also be fed in other shapes."""
 
     @classmethod
-    def of_graph(
-        cls, graph_def: GraphDef, fetches: Sequence[str], feeds: Arrays | None = None
-    ) -> Workload:
-        """Placeholders that `feeds` leaves out get made-up values, and must have a full shape."""
-        feeds = dict(feeds or {})
-        for node in graph_def.node:
-            if node.op in ops.PLACEHOLDERS and f"{node.name}:0" not in feeds:
-                feeds[f"{node.name}:0"] = _made_up(node)
+    def of_graph(cls, graph_def: GraphDef, fetches: Sequence[str]) -> Workload:
+        """Its placeholders get made-up values, and must have a full shape."""
+        placeholders = (node for node in graph_def.node if node.op in ops.PLACEHOLDERS)
+        feeds = {f"{node.name}:0": _made_up(node) for node in placeholders}
         meta_graph = MetaGraphDef(graph_def=graph_def)
         model = StoredModel(Format.GRAPH_DEF, None, (meta_graph,), None, graph_def.ByteSize())
         spec = LoadSpec(model, meta_graph, (), sum(array.nbytes for array in feeds.values()))

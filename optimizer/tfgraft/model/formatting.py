@@ -1,12 +1,26 @@
-"""How lists, types, shapes, attributes and the places of nodes are written for people."""
+"""How lists, types, shapes, attributes, places and findings are written for people and tools."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from tfgraft_api import DType, FunctionRef, Shape, Tensor
 
 _MOST_ELEMENTS = 8
 _MOST_CHARACTERS = 100
+
+
+class PlainData:
+    """A dataclass that a command can print as JSON."""
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return asdict(self)  # type: ignore[call-overload, no-any-return]
+
+
+def headline(message: str) -> str:
+    """Its first line, to go inside another sentence."""
+    return message.partition("\n")[0].removesuffix(".")
 
 
 def place(node: str, function: str | None) -> str:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
+from tfgraft.model.formatting import PlainData
+
 
 class Status(StrEnum):
     VERIFIED = "verified"
@@ -42,7 +44,7 @@ class Unchecked:
 
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(PlainData):
     status: Status
     summary: str
     """One line for people: what was compared, what differs, or why nothing could be compared."""

@@ -1,4 +1,4 @@
-"""The course of tuning: survey, time the parts, and let whole models compete."""
+"""The course of tuning: survey, time the parts, and compare whole models."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from tfgraft.driver.tuning.tuner import Plan, Tuner
 from tfgraft.execution.figures import Timing
 from tfgraft.execution.timing import Budget, RunError, open_runner
 from tfgraft.execution.workload import Workload
+from tfgraft.model.formatting import headline
 from tfgraft.model.graph_defs import bodies
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.options import Options
@@ -40,7 +41,7 @@ def tune(
     except StatusError as error:
         if options.samples is not None and error.code != Code.FAILED_PRECONDITION:
             raise  # Bad samples are refused before any time is spent.
-        obstacles.append(_headline(error))
+        obstacles.append(headline(error.message))
     else:
         _aim(tuner, workload, options)
     with ExitStack() as stagings:
@@ -58,7 +59,7 @@ def tune(
             try:
                 finishers, best = _compete(original, models, options, obstacles)
             except StatusError as error:
-                obstacles.append(_headline(error))
+                obstacles.append(headline(error.message))
         tuner.plan, kept = best, best if best in models else _UNTUNED
         tuner.overruled = [
             _overruled(decision)
@@ -135,7 +136,3 @@ def _overruled(decision: Decision) -> Decision:
 def _compiled_calls(model: StoredModel) -> int:
     nodes = (n for each in model.meta_graphs for body in bodies(each.graph_def) for n in body)
     return sum("_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b for node in nodes)
-
-
-def _headline(error: StatusError) -> str:
-    return error.message.partition("\n")[0].removesuffix(".")

@@ -11,6 +11,7 @@ from tfgraft.driver.tuning.variants import Variant
 from tfgraft.execution.figures import Timing
 from tfgraft.execution.sandbox import Cause
 from tfgraft.execution.timing import Budget, RunError, time_in_turn
+from tfgraft.model.formatting import headline
 from tfgraft.runtime.shortages import WorkerKilledError
 
 AS_IT_IS = "as it is"
@@ -116,7 +117,7 @@ class Track:
             if error.failure.cause is Cause.LOST:
                 race.obstacle = f"in its trial, {error.failure.reason}"
         except WorkerKilledError as error:
-            race.obstacle = error.message.partition("\n")[0].removesuffix(".")
+            race.obstacle = headline(error.message)
         else:
             _judge(race, variants, dict(zip(variants, times, strict=True)))
         self.seconds_left -= time.monotonic() - started

@@ -1,14 +1,15 @@
-"""What a benchmark measured. `dataclasses.asdict` turns it into JSON."""
+"""What a benchmark measured."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from tfgraft.execution.figures import Timing
+from tfgraft.model.formatting import PlainData
 
 
 @dataclass(frozen=True)
-class Benchmark:
+class Benchmark(PlainData):
     latency: Timing
     start_up: Timing
     a_bytes: int

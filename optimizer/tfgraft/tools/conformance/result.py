@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from tfgraft.model.formatting import PlainData
+
 
 class Check(StrEnum):
     REGISTRATION = "registration"
@@ -57,7 +59,7 @@ class Failure:
 
 
 @dataclass
-class Conformance:
+class Conformance(PlainData):
     plugin: str
     rows: list[Row] = field(default_factory=list)
     """The checks that ran. The suite stops at the first failure."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tfgraft.driver.summary import ModelStatistics
+from tfgraft.model.formatting import PlainData
 
 
 @dataclass(frozen=True)
@@ -22,15 +22,11 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Diff:
+class Diff(PlainData):
     same: bool
     before: ModelStatistics
     after: ModelStatistics
     changes: list[Change]
-
-    def as_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        return dataclasses.asdict(self)
 
 
 def one_sided(kind: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]:

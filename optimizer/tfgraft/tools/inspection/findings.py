@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 from dataclasses import dataclass
-from typing import Any
 
+from tfgraft.model.formatting import PlainData
 from tfgraft.model.shapes import Sizes
 from tfgraft.tools.inspection.flops import Flops
 
@@ -70,7 +69,7 @@ class GraphSummary:
 
 
 @dataclass(frozen=True)
-class Inspection:
+class Inspection(PlainData):
     path: str | None
     format: str
     bytes: int
@@ -80,7 +79,3 @@ class Inspection:
     graphs: list[GraphSummary]
     command: str | None
     """An `optimize` command, quoted for a POSIX shell. None for a GraphDef in memory."""
-
-    def as_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        return dataclasses.asdict(self)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 from dataclasses import dataclass
-from typing import Any
+
+from tfgraft.model.formatting import PlainData
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +50,7 @@ class NodeTime(Work):
 
 
 @dataclass(frozen=True)
-class Profile:
+class Profile(PlainData):
     path: str | None
     signature: str | None
     inputs: dict[str, list[int]]
@@ -65,7 +65,3 @@ class Profile:
     scopes: list[ScopeTime]
     """Each is followed by the scopes inside it, the slowest first."""
     nodes: list[NodeTime]
-
-    def as_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        return dataclasses.asdict(self)
