@@ -36,7 +36,7 @@ T = TypeVar("T")
 CHECKPOINT = f"./{VARIABLES_PREFIX}"
 """Where the model finds its checkpoint."""
 CALL_SECONDS = 10.0
-LOAD_PATIENCE = 6.0
+LOAD_TIMEOUT_FACTOR = 6.0
 _MEMORY = 2 * 2**30
 _RESULT_BYTES = 128 * 2**20
 _MAX_REASON = 300
@@ -120,7 +120,7 @@ class Sandbox:
         self._running = False
 
     def _only_computes(self, xla_module: bytes) -> bool:
-        return self.attempt(only_computes, xla_module, patience=LOAD_PATIENCE) is True
+        return self.attempt(only_computes, xla_module, timeout_factor=LOAD_TIMEOUT_FACTOR) is True
 
     def close(self) -> None:
         self._scratch.close()
@@ -135,19 +135,21 @@ class Sandbox:
         if failure := self.load_libraries():
             return failure
         arguments = (self.source, loader, grappler, fresh, self.source.threads is None)
-        failure = self.attempt(loaders.start, *arguments, patience=LOAD_PATIENCE)
+        failure = self.attempt(loaders.start, *arguments, timeout_factor=LOAD_TIMEOUT_FACTOR)
         self._running = failure is None
         return failure
 
     def load_libraries(self) -> Failure | None:
         for library in self._libraries:
-            if failure := self.attempt(load_kernels, library.absolute(), patience=LOAD_PATIENCE):
+            if failure := self.attempt(
+                load_kernels, library.absolute(), timeout_factor=LOAD_TIMEOUT_FACTOR
+            ):
                 return failure
         return None
 
-    def run(self, request: Request, patience: float = 1.0) -> Arrays | Failure:
-        """`patience` multiplies the time that it may take."""
-        return self.call(loaders.run, request, self._result_bytes, patience=patience)
+    def run(self, request: Request, timeout_factor: float = 1.0) -> Arrays | Failure:
+        """`timeout_factor` multiplies the time that it may take."""
+        return self.call(loaders.run, request, self._result_bytes, timeout_factor=timeout_factor)
 
     def describe(self, tensors: Sequence[str]) -> dict[str, tuple[int, Dims]]:
         described = self.call(loaders.describe, tensors)
@@ -159,17 +161,19 @@ class Sandbox:
         value = self.call(loaders.read_variable, name)
         return None if isinstance(value, Failure) else value
 
-    def call(self, function: Callable[..., T], *args: Any, patience: float = 1.0) -> T | Failure:
+    def call(
+        self, function: Callable[..., T], *args: Any, timeout_factor: float = 1.0
+    ) -> T | Failure:
         """Call `function(source, *args)` in the worker, which loads the model after a crash."""
         loader, grappler = self._mode
         if not self._running and (failure := self.start(loader, grappler=grappler, fresh=True)):
             return failure
-        return self.attempt(function, self.source, *args, patience=patience)
+        return self.attempt(function, self.source, *args, timeout_factor=timeout_factor)
 
-    def attempt(self, function: Callable[..., T], *args: Any, patience: float) -> T | Failure:
+    def attempt(self, function: Callable[..., T], *args: Any, timeout_factor: float) -> T | Failure:
         """Call a function in the worker, in whatever state that is. Raises `MachineError`."""
         try:
-            return self._worker.call(function, *args, timeout=patience * self._seconds)
+            return self._worker.call(function, *args, timeout=timeout_factor * self._seconds)
         except StatusError as error:
             check_temporary(error)
             return _explain(error)
@@ -183,7 +187,7 @@ class Sandbox:
 
 def uses_onednn(worker: Worker) -> bool:
     try:
-        return worker.call(onednn.is_on, timeout=LOAD_PATIENCE * CALL_SECONDS)
+        return worker.call(onednn.is_on, timeout=LOAD_TIMEOUT_FACTOR * CALL_SECONDS)
     except WorkerLost as lost:
         raise WorkerKilledError(_JOB, lost) from None
 
@@ -192,7 +196,7 @@ def unload(worker: Worker) -> None:
     """Free the memory of a worker that is kept for later."""
     if worker.is_running:
         with suppress(WorkerLost):
-            worker.call(loaders.unload, timeout=LOAD_PATIENCE * CALL_SECONDS)
+            worker.call(loaders.unload, timeout=LOAD_TIMEOUT_FACTOR * CALL_SECONDS)
 
 
 def _link_files(model: StoredModel, folder: Path) -> list[str]:

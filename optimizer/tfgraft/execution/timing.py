@@ -14,7 +14,7 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfgraft.execution import loaders, stopwatch
 from tfgraft.execution.figures import Timing
-from tfgraft.execution.sandbox import LOAD_PATIENCE, Failure, Sandbox, unload
+from tfgraft.execution.sandbox import LOAD_TIMEOUT_FACTOR, Failure, Sandbox, unload
 from tfgraft.execution.workload import Workload
 from tfgraft.runtime.progress import counting, lasting
 from tfgraft.runtime.worker import Worker, borrowed_worker
@@ -80,9 +80,9 @@ class Runner:
     def call(self, function: Callable[..., T], *args: Any, position: int = 0) -> T:
         """Call `function(source, request, *args)` where that workload is loaded."""
         workload, sandbox = self._workloads[position], self._sandboxes[position]
-        patience = LOAD_PATIENCE * workload.patience
+        timeout_factor = LOAD_TIMEOUT_FACTOR * workload.timeout_factor
         arguments = (sandbox.source, workload.request, *args)
-        outcome = sandbox.attempt(function, *arguments, patience=patience)
+        outcome = sandbox.attempt(function, *arguments, timeout_factor=timeout_factor)
         if isinstance(outcome, Failure):
             raise RunError(position, outcome)
         return outcome
@@ -131,7 +131,7 @@ def open_runner(
             sandboxes.append(resources.enter_context(closing(sandbox)))
         # Nothing is timed while another worker still imports TensorFlow.
         for position, sandbox in enumerate(sandboxes):
-            failure = sandbox.attempt(loaders.start_threads, patience=LOAD_PATIENCE)
+            failure = sandbox.attempt(loaders.start_threads, timeout_factor=LOAD_TIMEOUT_FACTOR)
             if failure := failure or sandbox.load_libraries():
                 raise RunError(position, failure)
         yield Runner(workloads, sandboxes)

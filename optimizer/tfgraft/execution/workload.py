@@ -23,7 +23,7 @@ class Workload:
     spec: LoadSpec
     request: Request
     loader: Loader = Loader.SESSION
-    patience: float = 1.0
+    timeout_factor: float = 1.0
     """Multiplies the time that a call may take."""
     signature: str | None = None
     inputs: Mapping[str, list[int]] = field(default_factory=dict)

@@ -152,10 +152,6 @@ def publish_copy(
 ) -> None:
     """Copy a model that was written before to `out`, as `Staging` would have published it."""
     assert written.path, "only a model on disk can be copied"
-    if (wanted := output_format(written, out)) != written.format:
-        raise StatusError(
-            Code.INVALID_ARGUMENT, f"The result is a {written.format}, but {out} names a {wanted}."
-        )
     with Staging(source, written.format, out, force=force, reads=reads) as staging:
         if written.format == Format.SAVED_MODEL:
             copy_files(written.path, staging.path)

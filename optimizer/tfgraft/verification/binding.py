@@ -33,8 +33,8 @@ class Binding:
         fetches = [self.outputs[key] for key in call.outputs]
         return Request(feeds, fetches, self.targets, call.entry.function)
 
-    def run(self, call: Call, sandbox: Sandbox, patience: float) -> Arrays | Failure:
-        results = sandbox.run(self.request(call), patience)
+    def run(self, call: Call, sandbox: Sandbox, timeout_factor: float) -> Arrays | Failure:
+        results = sandbox.run(self.request(call), timeout_factor)
         if isinstance(results, Failure):
             return results
         return {key: results[self.outputs[key]] for key in call.outputs}

@@ -20,7 +20,7 @@ from tfgraft.verification.reference import Outcomes, Reference, replay
 from tfgraft.verification.search import Call
 from tfgraft_api import Code, ops
 
-_PATIENCE = 3.0
+_TIMEOUT_FACTOR = 3.0
 """How much longer than the original it may take."""
 
 
@@ -76,11 +76,11 @@ class Candidate:
     ) -> dict[int, Arrays | Failure]:
         """A crash, a timeout or a lack of memory is the model's fault only if it happens twice."""
         bindings = {call.entry: self.bind(call.entry, loader) for call in calls.values()}
-        patience = _PATIENCE * self._reference.patience
+        timeout_factor = _TIMEOUT_FACTOR * self._reference.timeout_factor
 
         def run(fresh: bool) -> Outcomes:
             failure = sandbox.start(loader, grappler=grappler, fresh=fresh)
-            return replay(list(calls.values()), bindings, sandbox, failure, patience)
+            return replay(list(calls.values()), bindings, sandbox, failure, timeout_factor)
 
         outcomes = run(fresh=self._reference.has_state)
         if _gave_out(outcomes):

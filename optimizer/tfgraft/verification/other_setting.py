@@ -90,8 +90,8 @@ def _of_original(
     bindings = {entry: in_original(entry, judge.source) for entry in judge.entries}
     with closing(Sandbox(judge.reference.spec, worker)) as sandbox:
         failure = sandbox.start(judge.source, grappler=True, fresh=True)
-        patience = judge.reference.patience
-        outcomes = replay(list(calls.values()), bindings, sandbox, failure, patience)
+        timeout_factor = judge.reference.timeout_factor
+        outcomes = replay(list(calls.values()), bindings, sandbox, failure, timeout_factor)
     return dict(zip(calls, outcomes, strict=True))
 
 

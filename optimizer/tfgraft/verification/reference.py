@@ -44,7 +44,7 @@ from tfgraft_api import Code, Graph, Lossy, Node, StatusError, suggestion
 
 Outcomes = list[Arrays | Failure]
 
-_SAMPLE_PATIENCE = 30.0
+_SAMPLE_TIMEOUT_FACTOR = 30.0
 _MAX_LOSSES = 6
 
 
@@ -68,7 +68,7 @@ class Reference:
         steps = setup_steps(model, meta_graph, self.graph, options)
         sample_bytes = sum(getattr(value, "nbytes", 0) for value in samples.values())
         self.spec = LoadSpec(model, meta_graph, steps, sample_bytes)
-        self.patience = _SAMPLE_PATIENCE if samples else 1.0
+        self.timeout_factor = _SAMPLE_TIMEOUT_FACTOR if samples else 1.0
         self._model = model
         self._meta_graph = meta_graph
         self.is_large = model.size > LARGE_MODEL_BYTES
@@ -216,7 +216,7 @@ class Reference:
         """However many entries crash or never end, only a few are waited for."""
         if self._losses[call.is_extra] >= _MAX_LOSSES:
             return Failure(Cause.LOST, "too many other calls crashed or did not finish")
-        outcome = binding.run(call, sandbox, 1.0 if call.is_extra else self.patience)
+        outcome = binding.run(call, sandbox, 1.0 if call.is_extra else self.timeout_factor)
         self._losses[call.is_extra] += isinstance(outcome, Failure) and outcome.cause is Cause.LOST
         return outcome
 
@@ -258,7 +258,7 @@ class Reference:
                 disturb = partial(add_jitter, jitter=jitter)
                 sandbox = self._new_sandbox(instrument=disturb)
             failure = sandbox.start(loader, grappler=grappler, fresh=self.has_state or attempt > 0)
-            self._outcomes[key] = replay(calls, bindings, sandbox, failure, self.patience)
+            self._outcomes[key] = replay(calls, bindings, sandbox, failure, self.timeout_factor)
             if jitter:
                 sandbox.close()
         return self._outcomes[key]
@@ -328,12 +328,12 @@ def replay(
     bindings: Mapping[EntryPoint, Binding],
     sandbox: Sandbox,
     fatal: Failure | None,
-    patience: float,
+    timeout_factor: float,
 ) -> Outcomes:
     """After a `fatal` failure to start, or a crash that loses the state, every call fails."""
     outcomes: Outcomes = []
     for call in counting(calls, "call"):
-        outcomes.append(fatal or bindings[call.entry].run(call, sandbox, patience))
+        outcomes.append(fatal or bindings[call.entry].run(call, sandbox, timeout_factor))
         if isinstance(last := outcomes[-1], Failure) and last.cause is Cause.LOST:
             fatal = last
     return outcomes

@@ -65,7 +65,7 @@ def workloads_for(
     def workload(spec: LoadSpec, binding: Binding, loader: Loader) -> Workload:
         spec = replace(spec, sample_bytes=sum(array.nbytes for array in call.feeds.values()))
         request, signature = binding.request(call), entry.name or None
-        return Workload(spec, request, loader, reference.patience, signature, shapes, free)
+        return Workload(spec, request, loader, reference.timeout_factor, signature, shapes, free)
 
     return [
         workload(*each) for each in [(reference.spec, in_original(entry, loader), loader), *bound]

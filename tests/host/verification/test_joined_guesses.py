@@ -104,9 +104,9 @@ def test_a_loss_cannot_be_measured_on_samples_that_give_padding(blank):
 def test_only_a_few_rows_of_many_samples_are_varied(monkeypatch):
     rows, run = [], Sandbox.run
 
-    def counting(sandbox, request, patience):
+    def counting(sandbox, request, timeout_factor):
         rows.append(len(request.feeds["x:0"]))
-        return run(sandbox, request, patience)
+        return run(sandbox, request, timeout_factor)
 
     monkeypatch.setattr(Sandbox, "run", counting)
     check(graph(X + "y = Abs(x)"), samples={"x": weights(5000, 3)})
