@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from tfgraft_api import ops
 from tfgraft_api.graph.node import Node, Value
 
-Sizes: TypeAlias = Sequence[int] | None
+FullShape: TypeAlias = Sequence[int] | None
 """A tensor's shape in one run. None if it is not known."""
 
 _PER_OUTPUT = {
@@ -50,13 +50,13 @@ class _UnsizedError(Exception):
     """A size that the estimate needs is not known."""
 
 
-def node_cost(node: Node, sizes: Callable[[Value], Sizes] | int = 1) -> Cost:
+def node_cost(node: Node, sizes: Callable[[Value], FullShape] | int = 1) -> Cost:
     """The cost of one node, without the functions that it calls. It sets no shape guard.
 
     `sizes` gives each value's shape, or is the size to assume for each free dimension.
     """
 
-    def sizes_of(value: Value) -> Sizes:
+    def sizes_of(value: Value) -> FullShape:
         if callable(sizes):
             return sizes(value)
         shape = value.likely_shape
@@ -75,8 +75,8 @@ def node_cost(node: Node, sizes: Callable[[Value], Sizes] | int = 1) -> Cost:
 def op_cost(
     op: str,
     attrs: Mapping[str, Any],
-    inputs: Sequence[Sizes],
-    outputs: Sequence[Sizes],
+    inputs: Sequence[FullShape],
+    outputs: Sequence[FullShape],
     element_bytes: int | Sequence[int] = 4,
 ) -> Cost:
     """The cost of an op at those shapes. It may be one of the runtime's, such as `_FusedMatMul`.
@@ -108,7 +108,7 @@ def _stock_op(op: str) -> str:
 
 
 def _flops(
-    op: str, attrs: Mapping[str, Any], inputs: Sequence[Sizes], outputs: Sequence[Sizes]
+    op: str, attrs: Mapping[str, Any], inputs: Sequence[FullShape], outputs: Sequence[FullShape]
 ) -> int:
     if op in ops.REDUCTIONS:
         return _count(inputs[0])
@@ -132,7 +132,7 @@ def _flops(
     return each and each * _count(outputs[0])
 
 
-def _per_pixel(op: str, filter_sizes: Sizes) -> int:
+def _per_pixel(op: str, filter_sizes: FullShape) -> int:
     """The work for one element of a convolution's output."""
     sizes = _known(filter_sizes)
     return 2 * math.prod(sizes[:2] if op.startswith("Depthwise") else sizes[:-1])
@@ -150,13 +150,13 @@ def _einsum(equation: str | bytes, operands: list[Sequence[int]], elements: int)
     return 2 * elements * math.prod(summed.values())
 
 
-def _known(sizes: Sizes) -> Sequence[int]:
+def _known(sizes: FullShape) -> Sequence[int]:
     if sizes is None:
         raise _UnsizedError
     return sizes
 
 
-def _count(sizes: Sizes) -> int:
+def _count(sizes: FullShape) -> int:
     return math.prod(_known(sizes))
 
 
