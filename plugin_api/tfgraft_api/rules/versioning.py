@@ -15,7 +15,7 @@ from tfgraft_api.graph.order import reachable
 from tfgraft_api.graph.tensor import DType
 from tfgraft_api.rules.building import Builder, placement_of
 from tfgraft_api.rules.declining import Decline
-from tfgraft_api.rules.expression import Expr, Operation, op, operands, operations_in, values_in
+from tfgraft_api.rules.expression import Expr, Operation, op, operations_in, values_in
 from tfgraft_api.rules.ledger import GROWTH_ALLOWANCE
 from tfgraft_api.rules.partitioning import may_move
 from tfgraft_api.rules.workspace import Workspace
@@ -116,7 +116,7 @@ def _passed_in(
 
     read = [*results, *(value for node in moved for value in node.inputs)]
     read += [
-        item for each in operations_in(results) if each not in outside for item in operands(each)
+        item for each in operations_in(results) if each not in outside for item in each.operands
     ]
     return {_key(item): item for item in read if is_passed(item)}
 
