@@ -69,9 +69,9 @@ class Explainer:
         is_result = node.graph.library is self.after.library
         copies = now if is_result or it in self._copies else []
         outcome = self._outcome(node, copies)
-        history = steps.past(it) if is_result else steps.future(it)
         takers = now if outcome == "removed" else self._workers.get(it, [])
         moves = [] if outcome in ("kept", "added") else list(self._moves(node, takers))
+        history = steps.past(it) if is_result else steps.future(it, is_fused=bool(moves))
         declined, unmatched = steps.refusals([self._provenance[each] for each in copies])
         summary = wording.summary(outcome, node, now, history)
         if outcome == "kept":
@@ -109,7 +109,7 @@ class Explainer:
         for taker in filter(_is_main, takers):
             first = steps.line_of(self._provenance[taker])[0]
             if first.made_for and first is not self._provenance[node]:
-                yield wording.move(node, taker, first.history[0][0])
+                yield wording.move(taker, first.history[0][0])
 
     def _trace_edits(self, results: list[Node]) -> dict[Provenance, list[Node]]:
         """Also to what they were made for, which then is no part of its readers' work."""

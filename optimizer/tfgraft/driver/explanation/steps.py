@@ -32,7 +32,7 @@ def past(provenance: Provenance) -> list[Step]:
     return found
 
 
-def future(provenance: Provenance) -> list[Step]:
+def future(provenance: Provenance, is_fused: bool) -> list[Step]:
     """What was done to a node of the original, and from then on to each of its successors."""
     found: dict[Step, None] = {}
     name, _, op = provenance.origin or ("", None, "")
@@ -40,9 +40,10 @@ def future(provenance: Provenance) -> list[Step]:
     def tell(start: tuple[Provenance, int]) -> list[tuple[Provenance, int]]:
         it, since = start
         successors, later = set(it.successors), []
+        # Skip the removal of a node that has a successor, and that of a fused node's function.
+        skipped = REMOVALS if successors else ("dropped",) if is_fused else ()
         for event, other, length in it.history[since:]:
-            # The removal of a node that has a successor goes without saying.
-            if is_worth_telling(event) and not (successors and event.action in REMOVALS):
+            if is_worth_telling(event) and event.action not in skipped:
                 found[step(event._replace(node=event.node or name), other in successors)] = None
             # What a shared constant goes through later concerns its other readers.
             if other and other in successors and (event.action == "copied" or op != "Const"):

@@ -45,11 +45,10 @@ _TEXTS = {
 }
 
 
-def move(node: Node, taker: Node, made: Event) -> Step:
-    text = f'moved its work to "{taker.place}"'
-    if taker.op in ops.CONDITIONALS:
-        text = f'added "{taker.place}", to choose between those when the model runs'
-    return Step(made.plugin, made.rule or None, node.place, text)
+def move(taker: Node, made: Event) -> Step:
+    is_choice = taker.op in ops.CONDITIONALS
+    purpose = "choose between those when the model runs" if is_choice else "do this work"
+    return Step(made.plugin, made.rule or None, taker.place, f"added the {taker.op} to {purpose}")
 
 
 def summary(outcome: Outcome, node: Node, now: Sequence[Node], steps: Sequence[Step]) -> str:

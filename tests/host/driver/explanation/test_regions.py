@@ -31,7 +31,7 @@ def test_a_cell_and_its_kernels_lead_to_the_fused_op(v1):
     for found in stories(fused(v1=v1, length=5, batch=2), is_of_the_cell):
         assert [each.op for each in found.now] == ["BlockLSTM"], found
         assert found.summary.startswith("It was fused by lstm into")
-        assert (found.steps[-1].by, found.steps[-1].text[:14]) == ("lstm", "moved its work")
+        assert (found.steps[-1].by, found.steps[-1].text[:19]) == ("lstm", "added the BlockLSTM")
 
 
 @pytest.mark.parametrize("v1", [True, False])
@@ -47,7 +47,7 @@ def test_a_loop_that_is_left_is_not_called_fused():
     [gate] = stories(result, lambda node: node.op == "Tanh")
     assert gate.outcome == "kept"
     hoisted, recurrent = stories(result, lambda node: node.op == "MatMul")
-    assert any(step.text.startswith("moved its work to") for step in hoisted.steps)
+    assert any(step.text == "added the MatMul to do this work" for step in hoisted.steps)
     assert recurrent.outcome == "kept"
 
 
