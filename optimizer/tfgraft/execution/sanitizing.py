@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.graph_pb2 import GraphDef
@@ -17,6 +18,7 @@ from tensorflow.core.framework.types_pb2 import DT_FLOAT
 
 from tfgraft.execution.allowlist import FILE_READERS, is_allowed
 from tfgraft.execution.graph_index import Body, GraphIndex, TensorName, attr_of, node_of
+from tfgraft.execution.inserting import Inserter, after
 from tfgraft.execution.xla_modules import CALL_MODULE
 from tfgraft_api import ops
 
@@ -61,18 +63,6 @@ def empty_functions(graph_def: GraphDef, names: Collection[str]) -> None:
                 function.ret[result.name] = f"{name}:output:0"
 
 
-def add_node(
-    body: Body, beside: NodeDef, label: str, op: str, inputs: Sequence[str], **attrs: AttrValue
-) -> str:
-    """Add a node, and return the reference to its first output."""
-    name = f"{beside.name}_tfgraft_{label}"
-    node = body.node_defs.add(name=name, op=op, input=inputs, attr=attrs)
-    op_def = body.graph.op_def(node)
-    if op_def and op_def.output_arg and body.function:
-        return f"{name}:{op_def.output_arg[0].name}:0"
-    return name
-
-
 def _may_run(
     node: NodeDef, graph: GraphIndex, trusted: Collection[str], xla_modules: Collection[bytes]
 ) -> bool:
@@ -104,16 +94,16 @@ def _replace_by_failures(body: Body, nodes: Sequence[NodeDef]) -> None:
         _refer_to_one_output_list(body, types.keys())
     for node in nodes:
         # Waiting for the old inputs keeps the node inside its loop or branch.
-        after = sorted({f"^{node_of(name)}" for name in node.input if node_of(name) in body.nodes})
+        waits = sorted({after(name) for name in node.input if node_of(name) in body.nodes})
         declared = attr_of(node, "output_shapes").list.shape
         shapes = dict(enumerate(declared or attr_of(node, "_output_shapes").list.shape))
         label = "refused_" + re.sub(r"\W", "_", node.op, flags=re.ASCII)
-        inputs = []
+        inserter, inputs = Inserter(body, node, label), []
         for port, dtype in enumerate(types[node.name] or [DT_FLOAT]):
             shape = shapes.get(port, TensorShapeProto(unknown_rank=True))
             attrs = {"dtype": AttrValue(type=dtype), "shape": AttrValue(shape=shape)}
-            inputs.append(add_node(body, node, f"{label}_{port}", "Placeholder", after, **attrs))
-        stand_in = NodeDef(name=node.name, op="NoOp", input=[f"^{node_of(inputs[0])}"])
+            inputs.append(inserter.add("Placeholder", *waits, **attrs))
+        stand_in = NodeDef(name=node.name, op="NoOp", input=[after(inputs[0])])
         if types[node.name]:
             stand_in = NodeDef(name=node.name, op="IdentityN", input=inputs)
             stand_in.attr["T"].list.type.extend(types[node.name])
@@ -153,18 +143,8 @@ def _refer_to_one_output_list(body: Body, names: Collection[str]) -> None:
 def _confined(body: Body, reader: NodeDef, path: str, readable: Sequence[str]) -> str:
     """The path if it is readable, and otherwise one on a file system that does not exist."""
     allowed = "|".join("".join(f"\\x{{{ord(c):x}}}" for c in name) for name in readable)
-    for label, pattern, rewrite in (
-        ("allowed", rf"\A(?:({allowed})|\C*)\z", r"\1"),
-        ("path", r"\A\z", f"{REFUSED_PATH}://file"),
-    ):
-        path = add_node(
-            body,
-            reader,
-            label,
-            "StaticRegexReplace",
-            [path],
-            pattern=AttrValue(s=pattern.encode()),
-            rewrite=AttrValue(s=rewrite.encode()),
-            replace_global=AttrValue(b=False),
-        )
-    return path
+    replaced = partial(
+        Inserter(body, reader, "path").add, "StaticRegexReplace", replace_global=False
+    )
+    path = replaced(path, pattern=rf"\A(?:({allowed})|\C*)\z", rewrite=r"\1")
+    return replaced(path, pattern=r"\A\z", rewrite=f"{REFUSED_PATH}://file")

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tfgraft.execution.graph_index import Body, GraphIndex, attr_of, node_of
-from tfgraft.execution.sanitizing import add_node
+from tfgraft.execution.graph_index import Body, GraphIndex, attr_of
+from tfgraft.execution.inserting import Inserter
 from tfgraft.verification.comparison import last_place
 from tfgraft_api import ops
 
@@ -61,19 +61,10 @@ def _input_type(node: NodeDef, index: int) -> tf.DType:
 
 def _disturb(body: Body, node: NodeDef, index: int, dtype: tf.DType, size: float) -> None:
     """x becomes x + x * size * noise, with normal noise that is the same on every run."""
-    element = AttrValue(type=dtype.as_datatype_enum)
-
-    def add(label: str, op: str, *inputs: str, **attrs: AttrValue) -> str:
-        return add_node(body, node, f"{label}_{index}", op, inputs, **attrs)
-
-    def constant(label: str, value: object, dtype: tf.DType) -> str:
-        tensor = AttrValue(tensor=tf.make_tensor_proto(value, dtype))
-        kind = AttrValue(type=dtype.as_datatype_enum)
-        return add(label, "Const", f"^{node_of(x)}", dtype=kind, value=tensor)
-
-    x = add("x", "Identity", node.input[index], T=element)
-    seed = constant("seed", [zlib.crc32(node.name.encode()), index], tf.int64)
-    shape = add("shape", "Shape", x, T=element)
-    noise = add("noise", "StatelessRandomNormal", shape, seed, dtype=element)
-    share = add("share", "Mul", noise, constant("size", size, dtype), T=element)
-    node.input[index] = add("sum", "AddV2", x, add("error", "Mul", x, share, T=element), T=element)
+    inserter = Inserter(body, node, f"jitter_{index}")
+    add = partial(inserter.add, T=dtype)
+    x = add("Identity", node.input[index])
+    seed = inserter.constant([zlib.crc32(node.name.encode()), index], x, tf.int64)
+    noise = inserter.add("StatelessRandomNormal", add("Shape", x), seed, dtype=dtype)
+    share = add("Mul", noise, inserter.constant(size, x, dtype))
+    node.input[index] = add("AddV2", x, add("Mul", x, share))

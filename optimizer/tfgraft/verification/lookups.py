@@ -15,14 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tensorflow.core.framework.types_pb2 import DT_BOOL, DT_INT32, DT_INT64, DT_STRING, DT_VARIANT
 
 from tfgraft.execution.graph_index import Body, GraphIndex, attr_of, data_inputs, node_of, value_of
-from tfgraft.execution.sanitizing import add_node
+from tfgraft.execution.inserting import Inserter, after
 
 FINDS = ("LookupTableFind", "LookupTableFindV2")
 MAX_KEYS = 64
@@ -121,81 +120,59 @@ def _some_keys(encoded: str) -> NDArray[Any]:
     return np.asarray(real[np.linspace(0, len(real) - 1, min(len(real), MAX_KEYS), dtype=int)])
 
 
-class _Watcher:
+class _Watcher(Inserter):
     """Adds the nodes that run before one lookup."""
 
     def __init__(self, body: Body, find: NodeDef) -> None:
-        self._body, self._find = body, find
+        super().__init__(body, find, "watch")
+        self._find = find
         self._handle, self._keys, self._default = data_inputs(find)
-        self._key_type, self._value_type = attr_of(find, "Tin").type, attr_of(find, "Tout").type
-        self._count = 0
+        self._key_type, self._value_type = attr_of(find, "Tin"), attr_of(find, "Tout")
 
     def attach(self, number: int) -> None:
         find = self._find
-        found = self._add(find.op, *find.input, Tin=self._key_type, Tout=self._value_type)
-        in_frame = _after(found)
+        found = self.add(find.op, *find.input, Tin=self._key_type, Tout=self._value_type)
+        in_frame = after(found)
         handle_type = tf.resource.as_datatype_enum if find.op.endswith("V2") else DT_STRING
         table = self._as_text(self._handle, handle_type, in_frame)
         logged = self._log(in_frame, str(number), table, self._is_hit(found))
         find.input.extend([logged, self._log_keys_once(table, in_frame)])
 
     def _is_hit(self, found: str) -> str:
-        differs = self._add("NotEqual", found, self._default, T=self._value_type)
-        is_number = self._add("Equal", found, found, T=self._value_type)
-        hits = self._add("LogicalAnd", differs, is_number)
-        flat = self._add("Reshape", hits, self._constant([-1], _after(found)), T=DT_BOOL)
-        is_hit = self._add("Any", flat, self._constant(0, _after(found)))
-        digit = self._add("Cast", is_hit, SrcT=DT_BOOL, DstT=DT_INT32)
-        return self._add("AsString", digit, T=DT_INT32)
+        differs = self.add("NotEqual", found, self._default, T=self._value_type)
+        is_number = self.add("Equal", found, found, T=self._value_type)
+        hits = self.add("LogicalAnd", differs, is_number)
+        flat = self.add("Reshape", hits, self.constant([-1], found), T=DT_BOOL)
+        is_hit = self.add("Any", flat, self.constant(0, found))
+        digit = self.add("Cast", is_hit, SrcT=DT_BOOL, DstT=DT_INT32)
+        return self.add("AsString", digit, T=DT_INT32)
 
     def _log_keys_once(self, table: str, in_frame: str) -> str:
         """A lookup may run in a loop, and a table may be large."""
         types = {"Tin": DT_STRING, "Tout": DT_INT64}
-        name = AttrValue(s=b"tfgraft_logged_tables")
-        logged = self._add(
-            "MutableHashTableV2",
-            in_frame,
-            key_dtype=DT_STRING,
-            value_dtype=DT_INT64,
-            shared_name=name,
-        )
-        no, yes = (self._constant(np.int64(flag), in_frame) for flag in (0, 1))
-        flag = self._add("LookupTableFindV2", logged, table, no, **types)
-        is_logged = self._add("Equal", flag, yes, T=DT_INT64)
-        switch = node_of(self._add("Switch", is_logged, is_logged, T=DT_BOOL))
+        kinds = {"key_dtype": DT_STRING, "value_dtype": DT_INT64}
+        logged = self.add("MutableHashTableV2", in_frame, shared_name="tfgraft_logged", **kinds)
+        no, yes = (self.constant(np.int64(flag), in_frame) for flag in (0, 1))
+        flag = self.add("LookupTableFindV2", logged, table, no, **types)
+        is_logged = self.add("Equal", flag, yes, T=DT_INT64)
+        switch = node_of(self.add("Switch", is_logged, is_logged, T=DT_BOOL))
         ports = ("output_false:0", "output_true:0") if self._body.function else ("0", "1")
-        first_time = self._add("Identity", f"{switch}:{ports[0]}", T=DT_BOOL)
-        branch = _after(first_time)
+        first_time = self.add("Identity", f"{switch}:{ports[0]}", T=DT_BOOL)
+        branch = after(first_time)
         export = self._find.op.replace("Find", "Export")
-        keys = self._add(
+        keys = self.add(
             export, self._handle, branch, Tkeys=self._key_type, Tvalues=self._value_type
         )
         written = self._log(branch, "keys", table, self._as_text(keys, self._key_type, branch))
-        marked = self._add("LookupTableInsertV2", logged, table, yes, written, **types)
-        done = self._add("Identity", first_time, _after(marked), T=DT_BOOL)
-        return _after(self._add("Merge", done, f"{switch}:{ports[1]}", T=DT_BOOL, N=AttrValue(i=2)))
+        marked = self.add("LookupTableInsertV2", logged, table, yes, written, **types)
+        done = self.add("Identity", first_time, after(marked), T=DT_BOOL)
+        return after(self.add("Merge", done, f"{switch}:{ports[1]}", T=DT_BOOL, N=2))
 
-    def _as_text(self, tensor: str, dtype: int, after: str) -> str:
-        serialized = self._add("SerializeTensor", tensor, after, T=dtype)
-        return self._add("EncodeBase64", serialized, pad=AttrValue(b=True))
+    def _as_text(self, tensor: str, dtype: object, wait: str) -> str:
+        serialized = self.add("SerializeTensor", tensor, wait, T=dtype)
+        return self.add("EncodeBase64", serialized, pad=True)
 
-    def _log(self, after: str, kind: str, *words: str) -> str:
-        words = (self._constant(kind, after), *words)
-        count, space = AttrValue(i=len(words)), AttrValue(s=b" ")
-        line = self._add("StringJoin", *words, N=count, separator=space)
-        stream = AttrValue(s=f"file://./{_LOG}".encode())
-        return _after(self._add("PrintV2", line, output_stream=stream))
-
-    def _constant(self, value: object, after: str) -> str:
-        proto = tf.make_tensor_proto(value)
-        return self._add("Const", after, dtype=proto.dtype, value=AttrValue(tensor=proto))
-
-    def _add(self, op: str, *inputs: str, **attrs: int | AttrValue) -> str:
-        """An attribute that is given as a number is a type."""
-        self._count += 1
-        values = {k: AttrValue(type=v) if isinstance(v, int) else v for k, v in attrs.items()}
-        return add_node(self._body, self._find, f"watch_{self._count}", op, inputs, **values)
-
-
-def _after(reference: str) -> str:
-    return f"^{node_of(reference)}"
+    def _log(self, wait: str, kind: str, *words: str) -> str:
+        words = (self.constant(kind, wait), *words)
+        line = self.add("StringJoin", *words, N=len(words), separator=" ")
+        return after(self.add("PrintV2", line, output_stream=f"file://./{_LOG}"))
