@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfgraft.model.shapes import sizes_of
 from tfgraft.testing.literals import AnyConstant, Spec
 from tfgraft_api import Attributes, Function, FunctionRef, Graph, Node, Shape, Tensor, Value, ops
 
@@ -79,7 +80,7 @@ def _tensor(tensor: Tensor) -> str:
 
 
 def _spec(dtype: tf.DType, shape: Shape | None) -> str:
-    return str(Spec(dtype, None if shape is None else tuple(shape.as_list())))
+    return str(Spec(dtype, sizes_of(shape)))
 
 
 def _attribute(value: Any) -> str:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfgraft.testing.literals import random_array
 from tfgraft.testing.running import Trial, fair_trials
-from tfgraft_api import Accuracy, Array, Graph, Node, Shape, Tensor, Value, ops
+from tfgraft_api import Accuracy, Array, Graph, Node, Shape, Tensor, Value, ops, reachable
 from tfgraft_api.accuracy import Promise
 
 ORDINARY = "ordinary inputs"
@@ -95,15 +95,12 @@ def _special_values(kind: str, value: Value, accuracy: Accuracy) -> list[Any]:
 
 def _is_never_a_size(start: Value) -> bool:
     """A huge size or trip count would not test the rewrite, but the machine."""
-    values, seen = [start], {start}
-    for value in values:
-        for node, index in value.uses:
-            if not _takes_as_data(node, index):
-                return False
-            new = [v for v in node.outputs if v not in seen and v.dtype and v.dtype is not tf.bool]
-            values += new
-            seen.update(new)
-    return True
+
+    def results(value: Value) -> Iterator[Value]:
+        outputs = (each for user in value.consumers for each in user.outputs)
+        return (each for each in outputs if each.dtype and each.dtype is not tf.bool)
+
+    return all(_takes_as_data(*use) for value in reachable([start], results) for use in value.uses)
 
 
 def _takes_as_data(node: Node, index: int) -> bool:

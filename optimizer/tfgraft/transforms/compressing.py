@@ -12,7 +12,7 @@ from tfgraft.model.model import Format, Model
 from tfgraft.runtime.inference import INFERENCE
 from tfgraft.transforms.transform import Transform
 from tfgraft.transforms.widening import Compressed, spell_out
-from tfgraft_api import Array, Code, Graph, Lossy, Node, StatusError, analysis, ops
+from tfgraft_api import Array, Graph, Lossy, Node, analysis, ops
 from tfgraft_api.analysis.flow import final_uses
 from tfgraft_api.rules.expression import EMBEDDED
 
@@ -33,16 +33,11 @@ def compression(dtype: str) -> Transform:
 
 
 def compression_accuracy(dtype: str) -> Lossy:
-    if dtype not in _ACCURACY:
-        message = f"weights can be 'float16' or 'int8', not {dtype!r}."
-        raise StatusError(Code.INVALID_ARGUMENT, message)
     return _ACCURACY[dtype]
 
 
 def _compress_all(model: Model, dtype: str) -> None:
-    graphs = [
-        graph for meta_graph in model.meta_graphs for graph in meta_graph.graph.library.graphs
-    ]
+    graphs = model.graphs
     copies: dict[Hashable, list[Node]] = defaultdict(list)
     for graph in graphs:
         graph.library.inference = INFERENCE  # For axis maps, even if no plugin has run.

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfgraft.model.formatting import show_shape
 from tfgraft.model.model import MetaGraph, Model
+from tfgraft.model.shapes import sizes_of
 from tfgraft.transforms import signatures
 from tfgraft.transforms.shapes import Sizes, inferred_shapes
 from tfgraft.transforms.values import narrowed, to_input
@@ -22,7 +23,7 @@ def set_shape(model: Model, name: str, shape: Sequence[int | None]) -> str:
         if source.node.op not in ops.INPUTS:
             message = f'--set-shape: the graph computes "{name}". Add --cut to give it a shape.'
             raise StatusError(Code.INVALID_ARGUMENT, message)
-        sizes = narrowed(_declared(source), shape, name)
+        sizes = narrowed(sizes_of(source.node.declared_shape), shape, name)
         before = inferred_shapes(meta_graph.graph)
         for each in dict.fromkeys((value, source)):
             signatures.set_input_shape(meta_graph, each, sizes)
@@ -37,14 +38,10 @@ def set_value(model: Model, name: str, given: Any) -> str:
         if value.dtype is None or not value.dtype.is_numpy_compatible:
             message = f'--set-value: "{name}" is of no type that a constant can have.'
             raise StatusError(Code.INVALID_ARGUMENT, message)
-        array = to_input(given, name, np.dtype(value.dtype.as_numpy_dtype), _declared(value))
+        declared = sizes_of(value.node.declared_shape)
+        array = to_input(given, name, np.dtype(value.dtype.as_numpy_dtype), declared)
         signatures.set_input_value(meta_graph, value, Tensor.of(array.copy(), value.dtype))
     return f'"{name}" is now a constant, and must no longer be fed.'
-
-
-def _declared(value: Value) -> list[int | None] | None:
-    shape = value.node.declared_shape
-    return None if shape is None else shape.as_list()
 
 
 def _contradiction(graph: Graph, before: Mapping[Value, Sizes]) -> str | None:

@@ -15,6 +15,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from tfgraft.execution.loaders import Arrays
+from tfgraft.model.shapes import filled
 from tfgraft.verification.comparison import is_float
 from tfgraft.verification.encoded import Material
 from tfgraft.verification.entry_points import Input
@@ -140,9 +141,7 @@ class Guesser:
         declared, hinted = wanted.shape, self.hints[wanted.key].shape
         if declared is None:
             declared = (None,) * guess.rank if hinted is None else hinted
-        elif hinted is not None and len(hinted) == len(declared):
-            declared = tuple(b if a is None else a for a, b in zip(declared, hinted, strict=True))
-        return _filled(declared, guess.batch, guess.size)
+        return _filled(filled(declared, hinted) or (), guess.batch, guess.size)
 
     def _sparse(self, group: Sequence[Input], guess: Guess, random: Generator) -> Arrays:
         indices, values, dense_shape = group

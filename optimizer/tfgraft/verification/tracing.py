@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tfgraft.execution.graph_index import dims_of
 from tfgraft.execution.loaders import Dims
+from tfgraft.model.shapes import sizes_of
 from tfgraft_api import Graph, Node, StatusError, Value, ops, reachable
 from tfgraft_api.analysis.flow import Operand, functions_run
 from tfgraft_api.graph.checks import problem
@@ -102,8 +103,7 @@ def _shape_of(source: Node | None) -> Dims:
         handles = function.signature.input_arg[source.attrs["index"]].handle_data
         return dims_of(handles[0].shape) if handles else None
     shape = source.attrs.get("shape") if source.op in ops.VARIABLES else None
-    shape = shape if source.tensor is None else source.tensor.shape
-    return None if shape is None else tuple(shape.as_list())
+    return sizes_of(shape if source.tensor is None else source.tensor.shape)
 
 
 def first_uses(nodes: Iterable[Node], op_types: Collection[str]) -> Iterator[Use]:

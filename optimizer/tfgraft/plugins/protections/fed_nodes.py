@@ -11,6 +11,7 @@ from typing import NamedTuple
 import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
+from tfgraft.model.shapes import sizes_of
 from tfgraft.runtime.inference import declared_shape
 from tfgraft_api import Attributes, Graph, Node, Shape, Value, ancestors, ops
 from tfgraft_api.graph.type_inference import expected_type
@@ -99,8 +100,7 @@ def _inert_copy(graph: Graph, nodes: Iterable[Node]) -> GraphDef:
         sources = [f"{node.name}/tfgraft.output_{value.port}" for value in node.outputs]
         dtypes = [expected_type(value) or tf.float32 for value in node.outputs]
         for name, dtype, value in zip(sources, dtypes, node.outputs, strict=True):
-            shape = _stated_shape(value)
-            sizes = None if shape is None else tuple(shape.as_list())
+            sizes = sizes_of(_stated_shape(value))
             _add(copy, name, "Placeholder", [], {"dtype": dtype, "shape": sizes})
         if sources:
             _add(copy, node.name, "IdentityN", sources, {"T": dtypes})

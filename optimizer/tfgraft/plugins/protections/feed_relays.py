@@ -4,7 +4,7 @@ Where a value is only waited for, Grappler turns the edges above it into control
 fed node runs that node after all: it reads from the iterator, or asks for inputs nobody gave.
 """
 
-from tfgraft_api import Graph, Node, ops
+from tfgraft_api import Graph, Node, ops, reachable
 from tfgraft_api.graph.node import DO_NOT_REMOVE
 
 
@@ -25,9 +25,5 @@ def _is_in_mid_graph(node: Node) -> bool:
 
 
 def _needed_for_their_values(graph: Graph) -> set[Node]:
-    queue = [node for node in graph.nodes if node.is_preserved or not node.is_pure]
-    needed = set(queue)
-    for node in queue:
-        queue += (new := {value.node for value in node.inputs} - needed)
-        needed |= new
-    return needed
+    roots = (node for node in graph.nodes if node.is_preserved or not node.is_pure)
+    return set(reachable(roots, lambda node: (value.node for value in node.inputs)))

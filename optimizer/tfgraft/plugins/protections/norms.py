@@ -5,6 +5,7 @@ epsilon 0.001, where BERT has 1e-12. A group norm over the last axes is run as a
 """
 
 import math
+from collections.abc import Iterator
 
 from tfgraft.plugins.protections.spellings import (
     ADDS,
@@ -16,7 +17,7 @@ from tfgraft.plugins.protections.spellings import (
     users,
 )
 from tfgraft.transforms.barrier import add_barrier
-from tfgraft_api import Graph, Value
+from tfgraft_api import Graph, Value, reachable
 
 _ASSUMED_EPSILON = 0.001
 _AXES_AFTER_CHANNELS = {(1, 2): 0, (1, 2, 3): 0, (2, 3): 2, (2, 3, 4): 3}
@@ -91,17 +92,19 @@ def _had_variables(graph: Graph) -> bool:
     return any(event.plugin == "freezing" for event in graph.library.journal.events)
 
 
+def _scaled_or_shifted(value: Value) -> Iterator[Value]:
+    for user in users(value):
+        has_constant = any(each.constant for each in map(plain, user.inputs))
+        goes_on = user.op in SUMS and has_constant if value.op in ADDS else True
+        if goes_on and user.op in (*SCALINGS, *SUMS):
+            yield user.output
+
+
 def _parameter_shapes(root: Value, x: Value, mean: Value) -> list[tuple[int, ...]] | None:
     """Of all that scales and shifts the normalized input. None if any of that is no constant."""
-    tail = [root]
-    for value in tail:
-        if len(tail) > _LONGEST_TAIL:
-            return None
-        for user in users(value):
-            has_constant = any(each.constant for each in map(plain, user.inputs))
-            goes_on = user.op in SUMS and has_constant if value.op in ADDS else True
-            if goes_on and user.op in (*SCALINGS, *SUMS) and user.output not in tail:
-                tail.append(user.output)
+    tail = list(reachable([root], _scaled_or_shifted, _LONGEST_TAIL))
+    if len(tail) > _LONGEST_TAIL:
+        return None
     shapes = []
     for operand in (each for value in tail[1:] for each in operands(value)):
         if operand.constant:

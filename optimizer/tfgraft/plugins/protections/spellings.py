@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tfgraft_api import Node, Value, ops
+from tfgraft_api import Node, Value, ops, reachable
 
 ADDS = ("Add", "AddV2")
 SUMS = (*ADDS, "Sub")
@@ -25,12 +25,8 @@ def operands(value: Value) -> list[Value]:
 
 def users(value: Value) -> Iterator[Node]:
     """Those past the steps that Grappler removes."""
-    found = list(value.consumers)
-    for user in found:
-        if _idle_operand(user) is None:
-            yield user
-        else:
-            found += user.output.consumers
+    found = reachable(value.consumers, lambda n: n.output.consumers if _idle_operand(n) else ())
+    return (user for user in found if _idle_operand(user) is None)
 
 
 def number(value: Value) -> float | None:

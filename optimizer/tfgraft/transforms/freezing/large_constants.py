@@ -17,6 +17,7 @@ from tfgraft.transforms.freezing.packing import Packing
 from tfgraft.transforms.widening import Compressed
 from tfgraft_api import Function, Graph, Library, Node, Tensor, Value, calls, ops
 from tfgraft_api.analysis import compiled_with_random_ops, rounding_sensitive
+from tfgraft_api.analysis.frames import Frames
 from tfgraft_api.graph.function import ARG_DEF
 from tfgraft_api.graph.shape import shape_proto
 from tfgraft_api.rules.expression import EMBEDDED
@@ -168,17 +169,13 @@ class _Frames:
 
     def __init__(self, graph: Graph) -> None:
         self._entered: dict[tuple[Value, str], Value] = {}
-        self._enters: dict[Node, tuple[Node, ...]] = {}
-        for node in graph if graph.find(*ops.ENTERS) else ():
-            outer = max((self._enters.get(p, ()) for p in node.producers), key=len, default=())
-            op = node.op.removeprefix("Ref")
-            self._enters[node] = {"Enter": (*outer, node), "Exit": outer[:-1]}.get(op, outer)
+        self._frames = Frames()
+        self._enters = {enter.attrs["frame_name"]: enter for enter in graph.find(*ops.ENTERS)}
 
     def bring(self, handle: Value, user: Node) -> Value:
-        for enter in self._enters.get(user, ()):
-            key = handle, enter.attrs["frame_name"]
-            if key not in self._entered:
-                attrs = enter.attrs.updated({"is_constant": True})
+        for frame in self._frames.of(user):
+            if (key := (handle, frame)) not in self._entered:
+                attrs = self._enters[frame].attrs.updated({"is_constant": True})
                 name = f"{handle.node.name}/Enter"
                 self._entered[key] = user.graph.add("Enter", [handle], attrs, name=name).output
             handle = self._entered[key]

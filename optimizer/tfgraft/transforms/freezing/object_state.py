@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
-import networkx as nx
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_object_graph_pb2 import SavedObject
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
@@ -23,7 +23,7 @@ from tfgraft.model.objects import (
 from tfgraft.transforms.freezing.initializer import add_initializer
 from tfgraft.transforms.freezing.large_constants import MovedWeights, variable_name
 from tfgraft.transforms.saver import CheckpointEntry, Restored
-from tfgraft_api import Code, Graph, Library, Shape, StatusError, Tensor, Value, ops
+from tfgraft_api import Code, Graph, Library, Shape, StatusError, Tensor, Value, ops, reachable
 from tfgraft_api.graph.shape import shape_proto
 from tfgraft_api.graph.tensor import is_plain
 
@@ -134,9 +134,9 @@ class ObjectState:
         return set(filter(self.value, variables - self.objects.captured()))
 
     def _needed(self) -> set[int]:
-        nodes, reachable = self.objects.nodes, self.objects.reachable()
-        needed = {ROOT, *self.objects.captured(), *self._attached.intersection(reachable)}
-        for index in reachable:
+        nodes, reached = self.objects.nodes, self.objects.reachable()
+        needed = {ROOT, *self.objects.captured(), *self._attached.intersection(reached)}
+        for index in reached:
             kind = nodes[index].WhichOneof("kind")
             is_holder = kind == "user_object" and not nodes[index].registered_name
             if not is_holder and kind not in ("variable", "constant"):
@@ -148,7 +148,7 @@ class ObjectState:
                 needed.add(child)
         public = self.objects.paths(self._is_structure)
         needed.update(index for index in public if nodes[index].HasField("user_object"))
-        owners = [index for index in reachable if not nodes[index].HasField("variable")]
+        owners = [index for index in reached if not nodes[index].HasField("variable")]
         return self._with_owners(needed, owners)
 
     def _is_structure(self, parent: int, name: str) -> bool:
@@ -168,27 +168,30 @@ class ObjectState:
                 nodes[item.node_id].HasField("variable") for item in nodes[child.node_id].children
             )
         }
-        pending = sorted(index for index in needed if is_container(nodes[index]))
-        for index in pending:
+
+        def complete(index: int) -> Collection[int]:
             node = nodes[index]
+            if not is_container(node):
+                return ()
             if index in inventories and node.user_object.identifier == LIST:
                 _fill_list(node, [c.node_id for c in node.children if c.node_id in needed])
-                continue
+                return ()
             lost = [child for child in node.children if child.node_id not in needed]
             gone = {c.local_name for c in lost if not nodes[c.node_id].HasField("user_object")}
             objects.remove_children(index, gone)
-            items = dict.fromkeys(child.node_id for child in lost)
-            needed.update(items)
-            pending += (item for item in items if is_container(nodes[item]))
+            needed.update(items := [child.node_id for child in lost])
+            return items
+
+        reachable(sorted(needed), complete)
         return needed
 
     def _with_owners(self, objects: Collection[int], candidates: Collection[int]) -> set[int]:
         """Those objects, and the candidates that lead to them."""
-        owned_by: nx.DiGraph[int] = nx.DiGraph()
-        owned_by.add_nodes_from(objects)
+        owners = defaultdict(list)
         for index in candidates:
-            owned_by.add_edges_from((c.node_id, index) for c in self.objects.nodes[index].children)
-        return {index for layer in nx.bfs_layers(owned_by, list(objects)) for index in layer}
+            for child in self.objects.nodes[index].children:
+                owners[child.node_id].append(index)
+        return set(reachable(objects, owners.__getitem__))
 
     def _kept_keys(self) -> Iterator[str]:
         for index, keys in list(self._keys.items()):
@@ -268,14 +271,16 @@ def _checkpoint_keys(objects: ObjectGraph, checkpoint: Checkpoint) -> dict[int, 
     try:
         serialized = checkpoint.tensor(OBJECT_GRAPH_KEY).array.item()
         saved = TrackableObjectGraph.FromString(serialized).nodes
-        twins, order = {ROOT: ROOT}, [ROOT]
-        for index in order:
+        twins = {ROOT: ROOT}
+
+        def match_children(index: int) -> Iterator[int]:
             children = {child.local_name: child.node_id for child in saved[twins[index]].children}
             for child in objects.nodes[index].children:
-                if child.local_name in children and child.node_id not in twins:
-                    twins[child.node_id] = children[child.local_name]
-                    order.append(child.node_id)
-        for index in order:
+                if child.local_name in children:
+                    twins.setdefault(child.node_id, children[child.local_name])
+                    yield child.node_id
+
+        for index in reachable([ROOT], match_children):
             slots = {
                 (slot.original_variable_node_id, slot.slot_name): slot.slot_variable_node_id
                 for slot in saved[twins[index]].slot_variables

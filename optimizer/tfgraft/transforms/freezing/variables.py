@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import tensorflow as tf
@@ -13,16 +13,7 @@ from tfgraft.model.checkpoint import Checkpoint
 from tfgraft.model.handles import HandleFlow, resource_name
 from tfgraft.transforms.freezing.substitution import Frozen
 from tfgraft.transforms.saver import CheckpointEntry, Restored
-from tfgraft_api import (
-    Code,
-    Graph,
-    Library,
-    Node,
-    StatusError,
-    Tensor,
-    Value,
-    ops,
-)
+from tfgraft_api import Code, Graph, Library, Node, StatusError, Tensor, Value, ops
 from tfgraft_api.analysis import compiled_with_random_ops
 from tfgraft_api.analysis.flow import Flow
 from tfgraft_api.analysis.rounding import freezing_sensitive, rounding_sensitive
@@ -59,11 +50,8 @@ class Variable:
 
 def find_variables(graph: Graph, restored: Restored) -> list[Variable]:
     """The main graph's variables. One that is restored in two ways is added to `opaque`."""
-    groups: dict[Hashable, list[Node]] = defaultdict(list)
-    for node in graph.find(*ops.VARIABLES):
-        groups[resource_name(node)].append(node)
     variables = []
-    for nodes in groups.values():
+    for nodes in _by_resource([graph]).values():
         entries = {entry for node in nodes for entry in restored.entries.get(node, ())}
         if len(entries) > 1 or restored.opaque.intersection(nodes):
             restored.opaque.update(nodes)
@@ -72,11 +60,17 @@ def find_variables(graph: Graph, restored: Restored) -> list[Variable]:
     return variables
 
 
+def _by_resource(graphs: Iterable[Graph]) -> dict[Hashable, list[Node]]:
+    groups: dict[Hashable, list[Node]] = defaultdict(list)
+    for graph in graphs:
+        for node in graph.find(*ops.VARIABLES):
+            groups[resource_name(node)].append(node)
+    return groups
+
+
 def find_again(graph: Graph, variables: Sequence[Variable]) -> None:
     """Bring their `nodes` up to date: a plugin may have replaced every node of the graph."""
-    present: dict[Hashable, list[Node]] = defaultdict(list)
-    for node in graph.find(*ops.VARIABLES):
-        present[resource_name(node)].append(node)
+    present = _by_resource([graph])
     for variable in variables:
         if variable.nodes:
             variable.nodes = present.get(resource_name(variable.nodes[0]), variable.nodes)
@@ -117,10 +111,7 @@ def load_widened(variables: Sequence[Variable], restored: Restored, checkpoint: 
 
 def find_writers(library: Library, variables: Sequence[Variable]) -> None:
     flow = HandleFlow(library)
-    in_functions: dict[Hashable, list[Node]] = defaultdict(list)
-    for function in library:
-        for node in function.body.find(*ops.VARIABLES):
-            in_functions[resource_name(node)].append(node)
+    in_functions = _by_resource(function.body for function in library)
     for variable in variables:
         dtype = variable.tensor.dtype if variable.tensor else variable.nodes[0].attrs["dtype"]
         variable.writers = [
