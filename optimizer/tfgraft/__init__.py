@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from tfgraft.report.api import optimize as optimize
     from tfgraft.report.api import profile as profile
     from tfgraft.runtime.platforms import LeftOutWarning as LeftOutWarning
+    from tfgraft.tools.benchmarking.comparison import bench as bench
     from tfgraft.tools.benchmarking.figures import Benchmark as Benchmark
-    from tfgraft.tools.benchmarking.race import bench as bench
     from tfgraft.tools.difference.changes import Diff as Diff
     from tfgraft.tools.difference.models import diff as diff
     from tfgraft.tools.inspection.findings import Inspection as Inspection
@@ -40,7 +40,7 @@ _HOMES = {
     "Report": "tfgraft.driver.summary",
     "Result": "tfgraft.report.api",
     "Verification": "tfgraft.verification",
-    "bench": "tfgraft.tools.benchmarking.race",
+    "bench": "tfgraft.tools.benchmarking.comparison",
     "diff": "tfgraft.tools.difference.models",
     "inspect": "tfgraft.tools.inspection.survey",
     "install": "tfgraft.plugins.live",

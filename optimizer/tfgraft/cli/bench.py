@@ -27,7 +27,9 @@ def bench(
     keywords = shared.keywords(locals())
     with working(runs_models=True):
         from tfgraft.report.benchmark import render_benchmark
-        from tfgraft.tools.benchmarking import race
+        from tfgraft.tools.benchmarking import comparison
 
-        benchmark = race.bench(a, b, batch=batch, seconds=seconds, signature=signature, **keywords)
+        benchmark = comparison.bench(
+            a, b, batch=batch, seconds=seconds, signature=signature, **keywords
+        )
     show_findings(benchmark, render_benchmark, as_json)

@@ -98,7 +98,7 @@ def _plans(tuner: Tuner, can_compete: bool) -> Iterator[Plan]:
     rules = {decision.rule for decision in tuner.decisions if decision.label}
     if rules & tuner.editors and rules - tuner.editors:
         yield _WITHOUT_REGIONS
-    yield from [Plan(label, tries=label) for label in tuner.wagers]
+    yield from [Plan(label, tries=label) for label in tuner.whole_model_edits]
 
 
 def _compete(

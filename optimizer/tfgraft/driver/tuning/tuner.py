@@ -7,10 +7,17 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tfgraft.driver.tuning.races import AS_IT_IS, Race, Track, distinct, key_of, limit_growth
+from tfgraft.driver.tuning.microbenchmarks import (
+    AS_IT_IS,
+    Microbenchmark,
+    Timer,
+    distinct,
+    key_of,
+    limit_growth,
+)
 from tfgraft.driver.tuning.records import Decision
 from tfgraft.driver.tuning.sizes import WorkloadSizes
-from tfgraft.driver.tuning.variants import UntimableError, Workshop, region_of
+from tfgraft.driver.tuning.variants import UntimableError, VariantBuilder, region_of
 from tfgraft.transforms.freezing.packing import Packing
 from tfgraft_api import Graph, GrapplerItem, Node, RegionEdit, Replacement, node_cost
 
@@ -41,14 +48,14 @@ class Tuner:
         """Those of the latest run of the passes."""
         self.overruled: list[Decision] = []
         """Those of a version that lost, which the report still shows."""
-        self.wagers: dict[str, None] = {}
+        self.whole_model_edits: dict[str, None] = {}
         """The labels of the edits that only a whole model's timing can judge."""
         self.editors: set[str] = set()
         """The passes that offer edits of regions."""
-        self._track, self._has_checkpoint = Track(budget_seconds, threads), has_checkpoint
+        self._timer, self._has_checkpoint = Timer(budget_seconds, threads), has_checkpoint
         self._is_surveying = True
-        self._races: dict[Hashable, Race] = {}
-        self._by_weights: dict[Hashable, Race] = {}
+        self._benchmarks: dict[Hashable, Microbenchmark] = {}
+        self._by_weights: dict[Hashable, Microbenchmark] = {}
         """For a copy of a layer in a function that the workload does not run."""
         self._copied: set[Hashable] = set()
         self._weights: dict[Hashable, int] = {}
@@ -56,7 +63,7 @@ class Tuner:
 
     def _reset(self) -> None:
         self._sizes = WorkloadSizes(self.feeds, self.fetches)
-        self._asked: dict[tuple[Graph, str], dict[str, Race | None]] = defaultdict(dict)
+        self._asked: dict[tuple[Graph, str], dict[str, Microbenchmark | None]] = defaultdict(dict)
         self._changed: set[tuple[Graph, str]] = set()
         self._weighed: set[Graph] = set()
 
@@ -77,12 +84,12 @@ class Tuner:
     def time_offers(self) -> None:
         """End the survey, and time what it found, the costliest first."""
         self._is_surveying = False
-        reserve = self._track.seconds_left * _SHARE_FOR_REGIONS * bool(self.editors)
-        for race in sorted(self._races.values(), key=lambda race: -race.cost):
-            self._track.run(race, reserve)
+        reserve = self._timer.seconds_left * _SHARE_FOR_REGIONS * bool(self.editors)
+        for benchmark in sorted(self._benchmarks.values(), key=lambda benchmark: -benchmark.cost):
+            self._timer.run(benchmark, reserve)
         for weights in self._copied.intersection(self._by_weights):
             self._by_weights[weights].is_copied = True
-        limit_growth(self._races.values(), sum(self._weights.values()))
+        limit_growth(self._benchmarks.values(), sum(self._weights.values()))
 
     def choose(
         self, item: GrapplerItem, node: Node, options: Mapping[str, Replacement]
@@ -95,18 +102,20 @@ class Tuner:
             return self._follow(node, weights, options)
         try:
             _check_kernels(item)
-            workshop = Workshop(self._sizes, self._packing)
-            variants = distinct(list(options), workshop.replaced(region, options))
+            builder = VariantBuilder(self._sizes, self._packing)
+            variants = distinct(list(options), builder.replaced(region, options))
         except UntimableError as obstacle:
             self.decisions.append(Decision(node.name, rule, obstacle=str(obstacle)))
             return None
         key = key_of(variants)
         if self._is_surveying and len(variants) > 1:
-            race = self._races.setdefault(key, Race(variants, self._clutter(node.graph)))
-            self._by_weights[weights] = race
-            self._enter(race, region)
-        elif key in self._races:  # Any other is a part of an alternative.
-            return self._decide(node, self._races[key])
+            benchmark = self._benchmarks.setdefault(
+                key, Microbenchmark(variants, self._clutter(node.graph))
+            )
+            self._by_weights[weights] = benchmark
+            self._enter(benchmark, region)
+        elif key in self._benchmarks:  # Any other is a part of an alternative.
+            return self._decide(node, self._benchmarks[key])
         return None
 
     def choose_edit(
@@ -121,24 +130,26 @@ class Tuner:
             _check_kernels(item)
             if not self._is_sized(region):
                 raise UntimableError("its sizes do not follow from those of the inputs")
-            workshop = Workshop(self._sizes, self._packing)
+            builder = VariantBuilder(self._sizes, self._packing)
             others = {label: edit for label, edit in edits.items() if label != AS_IT_IS}
             ways = [edits.get(AS_IT_IS), *others.values()]
-            variants = distinct(list(others), workshop.edited(region, ways, item.settings))
+            variants = distinct(list(others), builder.edited(region, ways, item.settings))
         except UntimableError as obstacle:
             self.decisions.append(Decision(last.name, _asker(last), obstacle=str(obstacle)))
             return None
-        race = self._races.setdefault(key_of(variants), Race(variants, self._clutter(last.graph)))
-        if not race.is_over:
-            self._track.run(race)
-        return self._decide(last, race)
+        benchmark = self._benchmarks.setdefault(
+            key_of(variants), Microbenchmark(variants, self._clutter(last.graph))
+        )
+        if not benchmark.is_over:
+            self._timer.run(benchmark)
+        return self._decide(last, benchmark)
 
     def tries(self, item: GrapplerItem, label: str, nodes: Sequence[Node]) -> bool:
         if not (self._is_surveying or self.plan.tries == label) or item.settings.device != "CPU":
             return False
         if not self._sizes.runs(nodes[-1].graph) or not self._is_sized(nodes):
             return False
-        self.wagers[label] = None
+        self.whole_model_edits[label] = None
         return not self._is_surveying
 
     def _is_new(self, item: GrapplerItem, node: Node) -> bool:
@@ -153,31 +164,33 @@ class Tuner:
         values = (value for node in nodes for value in (*node.inputs, *node.outputs))
         return all(self._sizes.exact(value) is not None for value in values)
 
-    def _enter(self, race: Race, region: Sequence[Node]) -> None:
+    def _enter(self, benchmark: Microbenchmark, region: Sequence[Node]) -> None:
         root = region[-1]
-        race.count += 1
+        benchmark.count += 1
         for cost in (node_cost(node, self._sizes.likely) for node in region):
-            race.cost += (cost.flops or 0) + (cost.bytes or 0) * _FLOPS_PER_BYTE
+            benchmark.cost += (cost.flops or 0) + (cost.bytes or 0) * _FLOPS_PER_BYTE
         asked = self._asked[root.graph, root.name]
         for rival in filter(None, asked.values()):
-            rival.rivals.add(race)
-            race.rivals.add(rival)
-        asked[_asker(root)] = race
+            rival.rivals.add(benchmark)
+            benchmark.rivals.add(rival)
+        asked[_asker(root)] = benchmark
 
     def _follow(self, node: Node, weights: Hashable, options: Mapping[str, object]) -> str | None:
         """Spelled alike, the copies of a layer go on sharing their weights."""
         self._copied.add(weights)
-        race = self._by_weights.get(weights)
-        if race is None or race.is_costly or not race.is_best:
+        benchmark = self._by_weights.get(weights)
+        if benchmark is None or benchmark.is_costly or not benchmark.is_best:
             return None
         self._changed.add((node.graph, node.name))
-        return race.winner if race.winner in options else None
+        return benchmark.winner if benchmark.winner in options else None
 
-    def _decide(self, node: Node, race: Race) -> str | None:
-        label, gain = (race.winner, race.gain) if race.is_best else (None, 1.0)
+    def _decide(self, node: Node, benchmark: Microbenchmark) -> str | None:
+        label, gain = (benchmark.winner, benchmark.gain) if benchmark.is_best else (None, 1.0)
         if label:
             self._changed.add((node.graph, node.name))
-        decision = Decision(node.name, _asker(node), label, gain, race.times, race.obstacle)
+        decision = Decision(
+            node.name, _asker(node), label, gain, benchmark.times, benchmark.obstacle
+        )
         self.decisions.append(decision)
         return label
 

@@ -87,7 +87,7 @@ def _above(node: Node, goes_on: Callable[[Node], bool]) -> dict[Node, list[Node]
 
 
 @dataclass(frozen=True)
-class Workshop:
+class VariantBuilder:
     """Makes the model's own variant of some nodes, and then one for each option."""
 
     sizes: WorkloadSizes

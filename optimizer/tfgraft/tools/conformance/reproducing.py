@@ -11,17 +11,17 @@ from google.protobuf import text_format
 from tfgraft.testing import render_graph
 from tfgraft.testing.random_graphs.unusual import SMALL_INTEGERS
 from tfgraft.tools.conformance.cases import Case
-from tfgraft.tools.conformance.examiner import Examiner, Fault
+from tfgraft.tools.conformance.checker import Checker, Fault
 from tfgraft.tools.conformance.result import Check, Failure
 from tfgraft.tools.conformance.shrinking import shrink
 from tfgraft_api import Graph, StatusError, ops
 
 
-def reproduce(examiner: Examiner, case: Case, fault: Fault, folder: Path) -> Failure:
+def reproduce(checker: Checker, case: Case, fault: Fault, folder: Path) -> Failure:
     def still_fails(smaller: Case) -> bool:
         nonlocal fault
         try:
-            found = examiner.examine(smaller).fault
+            found = checker.examine(smaller).fault
         except StatusError:
             return False
         if found is None or found.check is not fault.check:
@@ -33,7 +33,7 @@ def reproduce(examiner: Examiner, case: Case, fault: Fault, folder: Path) -> Fai
     graph, names = small.open(), small.interface
     roles = {"--inputs": names.feeds, "--outputs": names.fetches, "--keep": names.keep}
     flags = [part for flag, given in roles.items() if given for part in (flag, ",".join(given))]
-    path = _free_path(folder, f"{examiner.plugin.name}-failure")
+    path = _free_path(folder, f"{checker.plugin.name}-failure")
     folder.mkdir(parents=True, exist_ok=True)
     path.write_text(text_format.MessageToString(small.graph_def), encoding="utf-8")
     check = _topic(graph) if fault.check is Check.RESULTS else fault.check

@@ -20,7 +20,7 @@ from tfgraft.runtime.shortages import shortage_behind
 from tfgraft.testing.promises import rules_of
 from tfgraft.testing.random_graphs import FEATURES, seeds_for
 from tfgraft.tools.conformance.cases import Case
-from tfgraft.tools.conformance.examiner import Examiner, Fault, Verdict
+from tfgraft.tools.conformance.checker import Checker, Fault, Verdict
 from tfgraft.tools.conformance.patterns import cases_from_patterns
 from tfgraft.tools.conformance.reproducing import reproduce
 from tfgraft.tools.conformance.result import Check, Conformance, Failure, Row, Status
@@ -52,19 +52,19 @@ def check_plugin(
         _fail(result, Failure(Check.REGISTRATION, error.message))
         return result
     registry.check_options()
-    examiner = Examiner(plugin, keeps_checks=builtin is None or builtin.is_default)
+    checker = Checker(plugin, keeps_checks=builtin is None or builtin.is_default)
     passes, plugins = ([builtin.name], []) if builtin else ([], [source])
     options = replace(
-        options, passes=passes, plugins=plugins, device=examiner.device, fast_math=not builtin
+        options, passes=passes, plugins=plugins, device=checker.device, fast_math=not builtin
     )
-    with closing(examiner.worker):
-        _Suite(examiner, result, folder).run(graphs, stored, options)
+    with closing(checker.worker):
+        _Suite(checker, result, folder).run(graphs, stored, options)
     return result
 
 
 @dataclass
 class _Suite:
-    examiner: Examiner
+    checker: Checker
     result: Conformance
     folder: Path
 
@@ -81,7 +81,7 @@ class _Suite:
     def _check_lifecycle(self) -> None:
         """Live in TensorFlow, several states exist at once, and some never see a graph."""
         self.result.rows.append(Row(Check.LIFECYCLE))
-        optimizer = self.examiner.plugin.params.optimizer
+        optimizer = self.checker.plugin.params.optimizer
         create = optimizer.create_func or (lambda: None)
         destroy = optimizer.destroy_func or (lambda state: None)
         try:
@@ -96,23 +96,23 @@ class _Suite:
 
     def _random_verdicts(self, check: Check, index: int, count: int) -> Iterator[Verdict]:
         features = [check.value] if check in FEATURES else []
-        fitted = cases_from_patterns([] if features else rules_of([self.examiner.plugin]))
+        fitted = cases_from_patterns([] if features else rules_of([self.checker.plugin]))
         drawn = (Case.random(seeds_for(n * len(Check) + index), features) for n in range(count))
         for number, case in enumerate(chain(fitted, drawn), 1):
             announce(f"Checking {check}: graph {number}")
-            verdict = self.examiner.examine(case)
+            verdict = self.checker.examine(case)
             if verdict.fault:
                 _fail(self.result, self._shrunk(case, verdict.fault))
             yield verdict
 
     def _model_verdict(self, model: StoredModel, options: Options) -> Verdict:
         announce(f"Checking {model.given_path}")
-        verdict = self.examiner.examine_model(model, options)
+        verdict = self.checker.examine_model(model, options)
         if verdict.fault:
             message = f"on {model.given_path}, {verdict.fault.message}"
             failure = Failure(Check.MODELS, message)
             case = _frozen(model, options)
-            if case and (fault := self.examiner.examine(case).fault):
+            if case and (fault := self.checker.examine(case).fault):
                 failure = replace(self._shrunk(case, fault), check=Check.MODELS, message=message)
             _fail(self.result, failure)
         return verdict
@@ -148,7 +148,7 @@ class _Suite:
 
     def _shrunk(self, case: Case, fault: Fault) -> Failure:
         announce("Shrinking a failing graph")
-        return reproduce(self.examiner, case, fault, self.folder)
+        return reproduce(self.checker, case, fault, self.folder)
 
 
 def _fail(result: Conformance, failure: Failure) -> None:

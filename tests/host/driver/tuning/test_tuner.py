@@ -13,7 +13,7 @@ from tfgraft.driver.tuning import (
     TimedModel,
     Tuner,
     final_comparison,
-    races,
+    microbenchmarks,
 )
 from tfgraft.driver.tuning.sizes import WorkloadSizes
 from tfgraft.driver.tuning.tuner import Plan
@@ -66,7 +66,7 @@ def scripted(monkeypatch):
                 raise RunError(1, outcome)
             return outcome
 
-        monkeypatch.setattr(races, "time_in_turn", time_in_turn)
+        monkeypatch.setattr(microbenchmarks, "time_in_turn", time_in_turn)
         return seen
 
     return install
@@ -373,7 +373,7 @@ def test_a_compiled_model_keeps_its_results_gradients_and_errors(tmp_path, monke
     def compete(original, models, options, obstacles):
         return {}, next(plan for plan in models if plan.name == winner)
 
-    monkeypatch.setattr(races, "_judge", judge)
+    monkeypatch.setattr(microbenchmarks, "_judge", judge)
     monkeypatch.setattr(final_comparison, "_compete", compete)
     module, x = small_network(tmp_path / "model"), tf.random.stateless_normal((3, 256), (0, 0))
     result = tfgraft.optimize(tmp_path / "model", xla=True)

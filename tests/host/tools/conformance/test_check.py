@@ -13,7 +13,7 @@ from tfgraft.testing import parse_graph
 from tfgraft.testing.trials import trials_for
 from tfgraft.tools.conformance import Check, Status, check_plugin
 from tfgraft.tools.conformance.cases import Case
-from tfgraft.tools.conformance.examiner import Examiner
+from tfgraft.tools.conformance.checker import Checker
 from tfgraft_api import ROUNDING, op
 from tfgraft_passes import PASSES
 
@@ -190,9 +190,9 @@ def test_a_compiled_plugin_is_compared_with_its_own_kernels(factor, dtype, words
     library = compile_plugin("fixtures/plugins/own_kernel.c", tmp_path / "libgen.so", FACTOR=factor)
     graph = parse_graph(f"x = Placeholder({dtype}[3]); y = Neg(x)")
     case = Case(graph.to_graph_def(), graph.interface, trials_for(graph, ROUNDING, {}))
-    examiner = Examiner(Registry().register(library))
-    with closing(examiner.worker):
-        changed, fault, obstacle = examiner.examine(case)
+    checker = Checker(Registry().register(library))
+    with closing(checker.worker):
+        changed, fault, obstacle = checker.examine(case)
     assert changed
     assert obstacle is None
     assert words in fault.message if words else fault is None

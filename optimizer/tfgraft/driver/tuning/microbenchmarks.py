@@ -16,7 +16,7 @@ from tfgraft.runtime.shortages import WorkerKilledError
 
 AS_IT_IS = "as it is"
 _ROUNDS = Budget(0.4, fewest_rounds=7, most_rounds=35, ends_when_clear=True)
-_SHARE_OF_A_RACE = 1 / 25
+_SHARE_OF_ONE = 1 / 25
 """Of the time that is left, where that is more. So the costliest are timed best."""
 _GAIN_WORTH_BYTES = 1.05
 """What an alternative that makes the model larger, or slower to load, has to reach."""
@@ -29,18 +29,18 @@ _MOST_EMBEDDED = 512 << 20
 
 
 @dataclass(eq=False)
-class Race:
+class Microbenchmark:
     """One structure at one set of sizes, however many nodes have it."""
 
     variants: dict[str, Variant]
-    """By label, the model's own first. Empty once the race is over."""
+    """By label, the model's own first. Empty once the benchmark is over."""
     clutter_bytes: int
     count: int = 0
     is_copied: bool = False
     """Whether functions that the workload does not run share the weights."""
     cost: int = 0
     """An estimate for all the nodes together."""
-    rivals: set[Race] = field(default_factory=set)
+    rivals: set[Microbenchmark] = field(default_factory=set)
     """Those that other rules have asked for at the same nodes."""
     times: dict[str, float] = field(default_factory=dict)
     winner: str | None = None
@@ -62,21 +62,25 @@ class Race:
         return self.added_bytes + self.embedded_bytes > _FEW_BYTES
 
 
-def limit_growth(races: Iterable[Race], weight_bytes: int) -> None:
+def limit_growth(benchmarks: Iterable[Microbenchmark], weight_bytes: int) -> None:
     """Keep the winners that save the most time for their bytes, as long as there is room."""
 
-    def seconds_per_byte(race: Race) -> float:
-        saved = race.times[AS_IT_IS] * (1 - 1 / race.gain)
-        return saved / (race.added_bytes + race.embedded_bytes)
+    def seconds_per_byte(benchmark: Microbenchmark) -> float:
+        saved = benchmark.times[AS_IT_IS] * (1 - 1 / benchmark.gain)
+        return saved / (benchmark.added_bytes + benchmark.embedded_bytes)
 
     room, room_in_graph = max(weight_bytes * _MOST_GROWTH, _SMALL_GROWTH), _MOST_EMBEDDED
-    costly = (race for race in races if race.is_costly)
-    for race in sorted(costly, key=seconds_per_byte, reverse=True):
-        embedded = race.count * race.embedded_bytes
-        added = race.count * race.added_bytes + embedded * race.is_copied
+    costly = (benchmark for benchmark in benchmarks if benchmark.is_costly)
+    for benchmark in sorted(costly, key=seconds_per_byte, reverse=True):
+        embedded = benchmark.count * benchmark.embedded_bytes
+        added = benchmark.count * benchmark.added_bytes + embedded * benchmark.is_copied
         if added > room or embedded > room_in_graph:
-            race.winner, race.gain, race.obstacle = None, 1.0, "the model would grow too large"
-        elif race.is_best:
+            benchmark.winner, benchmark.gain, benchmark.obstacle = (
+                None,
+                1.0,
+                "the model would grow too large",
+            )
+        elif benchmark.is_best:
             room, room_in_graph = room - added, room_in_graph - embedded
 
 
@@ -91,45 +95,47 @@ def key_of(variants: dict[str, Variant]) -> Hashable:
     return tuple((label, variant.key) for label, variant in variants.items())
 
 
-class Track:
-    """Runs races until its seconds are spent."""
+class Timer:
+    """Runs benchmarks until its seconds are spent."""
 
     def __init__(self, seconds: float, threads: int) -> None:
         self.seconds_left = seconds
         self._threads = threads
 
-    def run(self, race: Race, reserve: float = 0.0) -> None:
-        """`reserve` is the time that must be left for later races."""
-        variants, race.variants = race.variants, {}
+    def run(self, benchmark: Microbenchmark, reserve: float = 0.0) -> None:
+        """`reserve` is the time that must be left for later benchmarks."""
+        variants, benchmark.variants = benchmark.variants, {}
         if self.seconds_left <= reserve:
-            race.obstacle = "the time budget was spent"
+            benchmark.obstacle = "the time budget was spent"
             return
-        started, share = time.monotonic(), (self.seconds_left - reserve) * _SHARE_OF_A_RACE
+        started, share = time.monotonic(), (self.seconds_left - reserve) * _SHARE_OF_ONE
         budget = replace(_ROUNDS, seconds=max(_ROUNDS.seconds, share))
         try:
             workloads = [variant.workload for variant in variants.values()]
             # A part without weights finds all that it needs in the caches, as in the model.
             has_weights = any(each.constant_bytes > _FEW_BYTES for each in variants.values())
-            clutter = race.clutter_bytes if has_weights else 0
+            clutter = benchmark.clutter_bytes if has_weights else 0
             times = time_in_turn(workloads, budget, threads=self._threads, clutter_bytes=clutter)
         except RunError as error:
-            race.obstacle = "it, or an alternative, fails on made-up inputs"
+            benchmark.obstacle = "it, or an alternative, fails on made-up inputs"
             if error.failure.cause is Cause.LOST:
-                race.obstacle = f"in its trial, {error.failure.reason}"
+                benchmark.obstacle = f"in its trial, {error.failure.reason}"
         except WorkerKilledError as error:
-            race.obstacle = headline(error.message)
+            benchmark.obstacle = headline(error.message)
         else:
-            _judge(race, variants, dict(zip(variants, times, strict=True)))
+            _judge(benchmark, variants, dict(zip(variants, times, strict=True)))
         self.seconds_left -= time.monotonic() - started
 
 
-def _judge(race: Race, variants: dict[str, Variant], times: dict[str, list[float]]) -> None:
-    race.times = {label: statistics.median(each) for label, each in times.items()}
+def _judge(
+    benchmark: Microbenchmark, variants: dict[str, Variant], times: dict[str, list[float]]
+) -> None:
+    benchmark.times = {label: statistics.median(each) for label, each in times.items()}
     for label, variant in variants.items():
         timing = Timing.of(times[AS_IT_IS], times[label])
         added = max(variant.constant_bytes - variants[AS_IT_IS].constant_bytes, 0)
         is_costly = added + variant.embedded_bytes > _FEW_BYTES
         gain = timing.speedup.median
-        if timing.is_faster and gain > max(race.gain, _GAIN_WORTH_BYTES if is_costly else 1):
-            race.winner, race.gain = label, gain
-            race.added_bytes, race.embedded_bytes = added, variant.embedded_bytes
+        if timing.is_faster and gain > max(benchmark.gain, _GAIN_WORTH_BYTES if is_costly else 1):
+            benchmark.winner, benchmark.gain = label, gain
+            benchmark.added_bytes, benchmark.embedded_bytes = added, variant.embedded_bytes

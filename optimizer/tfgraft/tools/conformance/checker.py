@@ -45,7 +45,7 @@ class Verdict(NamedTuple):
 
 
 @dataclass
-class Examiner:
+class Checker:
     plugin: Plugin
     keeps_checks: bool = True
     """False for a pass whose purpose is to remove them."""
