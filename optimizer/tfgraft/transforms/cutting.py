@@ -11,7 +11,7 @@ from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 from tfgraft.model.formatting import show_shape
 from tfgraft.model.model import MetaGraph, Model
 from tfgraft.model.signature_defs import tensor_infos, tensor_names
-from tfgraft.transforms.shapes import Sizes, inferred_shapes
+from tfgraft.transforms.shapes import RankedShape, inferred_shapes
 from tfgraft.transforms.signatures import remove_input
 from tfgraft_api import Code, DType, Graph, Node, StatusError, Tensor, Value, ancestors
 from tfgraft_api.graph.shape import shape_proto
@@ -63,7 +63,7 @@ def _type_of(value: Value) -> DType:
     return dtype
 
 
-def _shapes_when_computed(graph: Graph, values: Sequence[Value]) -> dict[Value, Sizes | None]:
+def _shapes_when_computed(graph: Graph, values: Sequence[Value]) -> dict[Value, RankedShape | None]:
     interface = graph.interface
     graph.interface = replace(interface, feeds=())  # Nothing is inferred about a fed tensor.
     shapes = inferred_shapes(graph)
@@ -71,16 +71,16 @@ def _shapes_when_computed(graph: Graph, values: Sequence[Value]) -> dict[Value, 
     return {value: _with_recorded_sizes(value, shapes.get(value)) for value in values}
 
 
-def _with_recorded_sizes(value: Value, inferred: Sizes | None) -> Sizes | None:
+def _with_recorded_sizes(value: Value, inferred: RankedShape | None) -> RankedShape | None:
     """Tracing may have known more than inference does, and loaders hold a feed to that."""
     recorded = dict(enumerate(value.node.annotations.get("_output_shapes", ()))).get(value.port)
     if recorded is None or (inferred is not None and len(inferred) != len(recorded)):
         return inferred
-    sizes: Sizes = recorded.as_list()
+    sizes: RankedShape = recorded.as_list()
     return [b if a is None else a for a, b in zip(inferred or sizes, sizes, strict=True)]
 
 
-def _replace_node(graph: Graph, node: Node, shapes: Mapping[int, Sizes | None]) -> None:
+def _replace_node(graph: Graph, node: Node, shapes: Mapping[int, RankedShape | None]) -> None:
     attrs = {
         port: {"dtype": _type_of(node.outputs[port]), "shape": s} for port, s in shapes.items()
     }

@@ -11,7 +11,7 @@ from tfgraft.model.formatting import show_shape
 from tfgraft.model.model import MetaGraph, Model
 from tfgraft.model.shapes import sizes_of
 from tfgraft.transforms import signatures
-from tfgraft.transforms.shapes import Sizes, inferred_shapes
+from tfgraft.transforms.shapes import RankedShape, inferred_shapes
 from tfgraft.transforms.values import narrowed, to_input
 from tfgraft_api import Code, Graph, StatusError, Tensor, Value, ops, split_name, suggestion
 
@@ -44,7 +44,7 @@ def set_value(model: Model, name: str, given: Any) -> str:
     return f'"{name}" is now a constant, and must no longer be fed.'
 
 
-def _contradiction(graph: Graph, before: Mapping[Value, Sizes]) -> str | None:
+def _contradiction(graph: Graph, before: Mapping[Value, RankedShape]) -> str | None:
     """Inference gives up on a node whose inputs clash. Nothing else makes it know less."""
     after = inferred_shapes(graph)
     for node in graph if after else ():

@@ -5,10 +5,10 @@ from typing import TypeAlias
 from tfgraft.runtime.inference import declared_shape, shapes_given
 from tfgraft_api import Graph, Value
 
-Sizes: TypeAlias = list[int | None]
+RankedShape: TypeAlias = list[int | None]
 
 
-def inferred_shapes(graph: Graph) -> dict[Value, Sizes]:
+def inferred_shapes(graph: Graph) -> dict[Value, RankedShape]:
     """For the values whose rank is known."""
     shapes = shapes_given(graph, declared_shape)
     return {value: shape.as_list() for value, shape in shapes.items() if shape is not None}

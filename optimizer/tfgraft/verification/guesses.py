@@ -25,7 +25,7 @@ from tfgraft.verification.lookups import LookupLog
 MAX_ELEMENTS = 2**26
 _MAX_GUESSED_VOLUME = 2**18
 _MAX_ENCODED = 2**12
-_KNOB_ELEMENTS = 4
+_OPTION_ELEMENTS = 4
 _PATCHES = 4
 
 
@@ -53,7 +53,7 @@ _ODD_TEXTS = {Values.NATURAL: " It's a CAF\u00c9,  isn't it?\t".encode(), Values
 @dataclass(frozen=True)
 class Guess:
     values: Values = Values.UNIT
-    knobs: Values | None = None
+    options: Values | None = None
     """For inputs of a few elements, such as a keep probability. None: as for the others."""
     batch: int = 1
     size: int = 32
@@ -113,7 +113,7 @@ class Guesser:
         values = Values.NORMAL if is_float(array.dtype) else Values.UNIT
         if array.dtype.kind in "iu" and not array.any():
             values = Values.BINARY  # Such as the segment of each token.
-        guess = Guess(values, knobs=Values.ONES if values is Values.BINARY else None)
+        guess = Guess(values, options=Values.ONES if values is Values.BINARY else None)
         return self._array(wanted, array.shape, guess, _generator(wanted, guess))
 
     def feeds(self, guess: Guess) -> Arrays:
@@ -173,8 +173,8 @@ class Guesser:
         if guess.pads and _is_mask(wanted, hints, shape) and guess.values not in _BITS:
             return padding_mask(shape, random).astype(wanted.dtype)
         values = guess.values
-        if guess.knobs is not None and size <= _KNOB_ELEMENTS:
-            values = _natural_knob(hints) if guess.knobs is Values.NATURAL else guess.knobs
+        if guess.options is not None and size <= _OPTION_ELEMENTS:
+            values = _natural_option(hints) if guess.options is Values.NATURAL else guess.options
         if values in _BITS or wanted.dtype.kind == "b":
             array = _bits(values, shape, random)
         elif hints.index_limit is not None:
@@ -270,7 +270,7 @@ def padding_mask(shape: tuple[int, ...], random: Generator) -> NDArray[Any]:
     return np.arange(length) < random.integers(fewest, max(length, fewest + 1), size=(rows, 1))
 
 
-def _natural_knob(hints: Hints) -> Values:
+def _natural_option(hints: Hints) -> Values:
     if hints.is_threshold:
         return Values.ZEROS
     return Values.DOZENS if hints.is_denominator else Values.UNIT

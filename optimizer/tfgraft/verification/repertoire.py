@@ -66,9 +66,9 @@ def to_be_accepted(guesser: Guesser, effort: Effort, mentioned: Iterable[int]) -
 def to_fill_outputs(guess: Guess) -> Sequence[Guess]:
     """For outputs that are empty or random."""
     # The first dimension may be no batch, but the height of an image.
-    square = replace(guess, batch=guess.size, knobs=Values.NATURAL)
+    square = replace(guess, batch=guess.size, options=Values.NATURAL)
     larger = [replace(guess, size=size) for size in _SIZES if size > guess.size]
-    return [replace(guess, knobs=Values.NATURAL), square, *larger, *_other_values(guess)]
+    return [replace(guess, options=Values.NATURAL), square, *larger, *_other_values(guess)]
 
 
 def to_vary(guess: Guess, elements: int, effort: Effort) -> Iterator[Sequence[Guess]]:
@@ -117,7 +117,7 @@ def large_batch(elements: int, brief: bool = False) -> int:
 
 
 def _other_values(guess: Guess) -> Sequence[Guess]:
-    knobs = (Values.NATURAL, Values.ONES, Values.ZEROS, Values.SMALL)
+    options = (Values.NATURAL, Values.ONES, Values.ZEROS, Values.SMALL)
     values = (Values.NATURAL, Values.NORMAL, Values.BINARY, Values.ONES, Values.ZEROS)
-    other_knobs = [replace(guess, knobs=each) for each in knobs]
-    return other_knobs + [replace(guess, values=each) for each in values]
+    other_options = [replace(guess, options=each) for each in options]
+    return other_options + [replace(guess, values=each) for each in values]
