@@ -39,9 +39,13 @@ class Hints:
     """Something must exceed it."""
     is_mask: bool = False
     """It is subtracted from 1, as the ones and zeros that mark padding are."""
-    is_tested: bool = False
-    """It is compared with zero, as ids and time steps are to tell padding."""
+    paddings: list[float] = field(default_factory=list)
+    """The numbers that it is compared with, as ids and time steps are to tell padding."""
     keys: KeyUses = field(default_factory=KeyUses)
+
+    @property
+    def is_tested(self) -> bool:
+        return bool(self.paddings)
 
 
 def hints_for(body: Graph, tensor: TensorName, read_variable: VariableReader) -> Hints:
@@ -61,7 +65,7 @@ def hints_for(body: Graph, tensor: TensorName, read_variable: VariableReader) ->
         if (use.node.op, use.index) == ("Sub", 1) and not hints.is_mask:
             minuend = use.operand(0, read_variable)
             hints.is_mask = minuend is not None and minuend.ravel().tolist() == [1]
-        hints.is_tested = hints.is_tested or _tests_for_zero(use, read_variable)
+        hints.paddings += _tested_for(use, read_variable)
         hints.is_denominator |= use.node.op in _DIVISIONS and use.index == 1
         hints.is_threshold |= _THRESHOLDS.get(use.node.op) == use.index
         if use.node.op in _DIVISIONS and use.index == 0 and hints.divisor is None:
@@ -74,13 +78,16 @@ def hints_for(body: Graph, tensor: TensorName, read_variable: VariableReader) ->
     return hints
 
 
-def _tests_for_zero(use: Use, read_variable: VariableReader) -> bool:
+def _tested_for(use: Use, read_variable: VariableReader) -> list[float]:
+    """The empty string counts as 0."""
     if use.node.op == "Cast":
-        return use.node.attrs["DstT"] is tf.bool
+        return [0] if use.node.attrs["DstT"] is tf.bool else []
     if use.node.op not in ("Equal", "NotEqual"):
-        return False
+        return []
     other = use.operand(1 - use.index, read_variable)
-    return other is not None and other.size == 1 and not other.item()
+    if other is None or other.size != 1:
+        return []
+    return [other.item() or 0] if other.dtype.kind in "fiu" or not other.item() else []
 
 
 def _shape_wanted(use: Use) -> Dims:

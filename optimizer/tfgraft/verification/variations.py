@@ -32,7 +32,8 @@ def special_cases(guesser: Guesser, feeds: Arrays) -> Iterator[Sequence[Arrays]]
     inputs = _changeable(guesser, feeds)
     for each in inputs:
         if guesser.may_mark_padding(each, array := feeds[each.key]):
-            yield [feeds | {each.key: _padded(array, holes)} for holes in (True, False)]
+            padding = min(guesser.hints[each.key].paddings, key=abs, default=0)
+            yield [feeds | {each.key: _padded(array, padding, holes)} for holes in (True, False)]
     flags = [each for each in inputs if each.dtype.kind == "b" and feeds[each.key].size == 1]
     for each in flags if len(flags) > 1 else ():
         yield [feeds | {each.key: guesser.other_than(each, feeds[each.key])}]
@@ -55,8 +56,8 @@ def _is_free(wanted: Input, axis: int) -> bool:
     return wanted.shape is None or wanted.shape[axis] is None
 
 
-def _padded(array: NDArray[Any], with_holes: bool) -> NDArray[Any]:
-    """Zeros along the second axis. In a mask, along the last that has room."""
+def _padded(array: NDArray[Any], padding: float, with_holes: bool) -> NDArray[Any]:
+    """Along the second axis. A mask gets zeros, along the last axis that has room."""
     random = np.random.default_rng(0)
     is_mask = array.dtype.kind != "O" and bool(np.isin(array, (0, 1)).all())
     axis = int(np.flatnonzero(np.array(array.shape) > 1)[-1]) if is_mask else min(1, array.ndim - 1)
@@ -65,7 +66,9 @@ def _padded(array: NDArray[Any], with_holes: bool) -> NDArray[Any]:
     if with_holes and length > 2:
         kept[np.arange(rows), random.integers(1, (length + 1) // 2, size=rows)] = False
     shape = [length if each == axis else 1 if each else rows for each in range(array.ndim)]
-    blank = np.array(b"" if array.dtype.kind == "O" else 0, array.dtype)
+    with np.errstate(all="ignore"):
+        number = np.array(0 if is_mask else padding).astype(array.dtype)
+    blank = np.array(b"", object) if array.dtype.kind == "O" else number
     return np.where(kept.reshape(shape), np.ones_like(array) if is_mask else array, blank)
 
 

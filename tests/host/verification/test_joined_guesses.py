@@ -45,10 +45,17 @@ def test_a_mask_with_holes_is_no_length():
     assert check(*models, samples=samples).status == Status.MISMATCH
 
 
-def test_time_steps_of_zeros_are_tried_without_samples_too():
+@pytest.mark.parametrize("padding", [0.0, -1.0])
+def test_padded_time_steps_are_tried_without_samples_too(padding):
     x = "x = Placeholder(float32[None, 5, 8]); "
-    masked = x + "y = SelectV2(Any(NotEqual(x, 0.0), 2, keep_dims=True), Cos(x), 0.0)"
+    masked = x + f"y = SelectV2(Any(NotEqual(x, {padding}), 2, keep_dims=True), Cos(x), 0.0)"
     assert check(masked, x + "y = Cos(x)").status == Status.MISMATCH
+
+
+def test_ids_are_padded_with_the_one_that_they_are_compared_with():
+    scores = "ids = Placeholder(int32[1, 6]); s = GatherV2(random(float32[9000]), ids, 0); "
+    models = (f"{scores}y = Softmax({s})" for s in ("SelectV2(Equal(ids, 7), -1e4, s)", "s"))
+    assert check(*models, samples={"ids": [[5, 60, 700, 8000, 9, 10]]}).status == Status.MISMATCH
 
 
 X = "x = Placeholder(float32[None, None]); "
