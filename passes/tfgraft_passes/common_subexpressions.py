@@ -11,9 +11,9 @@ from tfgraft_api import EXACT, Graph, GrapplerItem, Node, Rewriter, ops
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
     first_by_key: dict[Hashable, Node] = {}
     rewriter = Rewriter(item, EXACT)
-    constants = Counter((each.dtype, each.shape) for node in graph if (each := node.tensor))
+    constants = Counter((each.nbytes, *each.shape) for node in graph if (each := node.tensor))
     for node in filter(_is_mergeable, graph):
-        if node.tensor and constants[node.tensor.dtype, node.tensor.shape] == 1:
+        if node.tensor and constants[node.tensor.nbytes, *node.tensor.shape] == 1:
             continue  # Its key would read a weight that can have no equal.
         key = _key(node)
         first = first_by_key.setdefault(key, node)
@@ -46,7 +46,7 @@ def _key(node: Node) -> Hashable:
 
 
 def _placement_and_marks(node: Node) -> Hashable:
-    if not node.annotations:
+    if not node.annotations.written:
         return node.device, (), ()
     device, groups = node.placement
     # It does not matter where an axis or a scalar lives.

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tfgraft_api.graph.graph import Graph
     from tfgraft_api.graph.node import Node, Value
 
+_SHAPES_ALONE = ops.MATRIX_PRODUCTS | ops.BROADCASTING | {"BiasAdd", "Softmax"}
 _AXIS_NAMES = {
     2: ("batch", "length"),
     3: ("batch", "length", "channels"),
@@ -56,7 +57,7 @@ class ShapeCache:
         self._elements: dict[Value, Sizes | None] = {}
         self._own_names: dict[Dim, Dim] = {}
         """What each of TensorFlow's symbols is in our terms."""
-        self._returned: dict[Hashable, list[list[Dim | None] | None]] = {}
+        self._returned: dict[Hashable, Sequence[Sequence[Dim | None] | None]] = {}
         self.nesting = 0
         """How many calls are being looked into, to get here."""
         self.assumed: dict[Value, Shape | None] = {}
@@ -207,7 +208,7 @@ class ShapeCache:
         given = None if self.nesting else value.inferred_shape
         if given is not None and given.static is not None:
             return given
-        own = _by_axis_map(value) if node.is_pure else self._by_body(value)
+        own = self._by_known_map(value) if node.is_pure else self._by_body(value)
         if given is None and (own is None or None in own):
             if node.serial > self._last_inferred:
                 given = self.inference.infer_node(node)[value.port]
@@ -219,6 +220,15 @@ class ShapeCache:
         if own is None or len(own) != len(given):
             own = [None] * len(given)
         return self._named(value, Shape(map(self._best, own, given)))
+
+    def _by_known_map(self, value: Value) -> Sequence[Dim | None] | None:
+        """Every layer asks the same of the maps that read nothing but attributes and shapes."""
+        if value.node.op not in _SHAPES_ALONE:
+            return _by_axis_map(value)
+        shapes = [None if (s := self.peek(v)) is None else tuple(s) for v in value.inputs]
+        if (key := (value.node.op, value.attrs, *shapes)) not in self._returned:
+            self._returned[key] = [_by_axis_map(value)]
+        return self._returned[key][0]
 
     def _by_body(self, value: Value) -> Sequence[Dim | None] | None:
         """A check inside would not run for a caller that, having the shape, skips the call."""

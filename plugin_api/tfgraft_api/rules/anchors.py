@@ -7,7 +7,8 @@ longer consumes a value gets control edges from that value's nearest anchors.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
+from operator import attrgetter
 from typing import TypeAlias
 
 from tfgraft_api import ops
@@ -18,6 +19,7 @@ from tfgraft_api.graph.order import bottom_up, reachable
 Anchor: TypeAlias = Node | Value
 """A `Value` where a control edge from its node would mean something else: see `needs_relay`."""
 
+_IS_REF = attrgetter("is_ref")
 _MOST_PER_NODE = 8
 _SEARCH_STEPS = 64
 
@@ -50,6 +52,8 @@ class Anchors:
     def of(self, value: Value) -> tuple[Anchor, ...]:
         """The nearest anchors that a consumer of `value` waits for."""
         node = value.node
+        if node.tensor is not None and not node.control_inputs:
+            return ()
         if _is_anchor(node):
             return (value,) if needs_relay(node) else (node,)
         above = self.above(node)
@@ -63,8 +67,9 @@ class Anchors:
             return self._above[start]
         return bottom_up(start, self._unknown_sources, self._find_above, self._above)
 
-    def _unknown_sources(self, node: Node) -> Iterator[Node]:
-        return (v.node for v in node.inputs if not self._knows(v.node) and not _is_anchor(v.node))
+    def _unknown_sources(self, node: Node) -> list[Node]:
+        computed = [value.node for value in node.inputs if value.node.tensor is None]
+        return [each for each in computed if not self._knows(each) and not _is_anchor(each)]
 
     def _find_above(self, node: Node) -> tuple[Anchor, ...]:
         self._found_at.append((node.graph.library.journal.edits, node))
@@ -149,7 +154,7 @@ class Anchors:
 
 def _is_anchor(node: Node) -> bool:
     if node.op in ops.PURE:
-        return node.op == "EnsureShape" or any(value.is_ref for value in node.inputs)
+        return node.op == "EnsureShape" or True in map(_IS_REF, node.inputs)
     if node.op in ops.INPUTS or node.op in ops.RANDOM or ops.declaration(node.op):
         return False
     if node.functions:

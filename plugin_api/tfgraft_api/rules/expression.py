@@ -84,7 +84,7 @@ class ListCapture:
     name: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Choice:
     patterns: tuple[Any, ...]
 

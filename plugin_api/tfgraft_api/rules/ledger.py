@@ -56,7 +56,7 @@ class Ledger:
 
     def _sweep(self) -> None:
         self._remove_unused()
-        if unneeded := _unneeded(self.absorbed):  # All at once, as a v1 loop is a cycle.
+        if unneeded := self.absorbed and _unneeded(self.absorbed):  # At once: a v1 loop is a cycle.
             for node in unneeded:
                 self.give_up(node)
             for graph in dict.fromkeys(node.graph for node in unneeded):

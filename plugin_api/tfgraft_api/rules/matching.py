@@ -41,8 +41,7 @@ class Mismatch(NamedTuple):
 
 def matches(patterns: Sequence[Pattern], node: Node) -> Iterator[Match]:
     """With `node` as the root of the first pattern."""
-    is_possible = outline_test(patterns[0])(node)
-    return _Matcher().roots(patterns, node) if is_possible else iter(())
+    return _Matcher().roots(patterns, node)
 
 
 def mismatch(patterns: Sequence[Pattern], node: Node) -> Mismatch | None:

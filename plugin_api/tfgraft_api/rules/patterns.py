@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import takewhile
 from typing import Any, TypeAlias
 
@@ -57,7 +57,7 @@ def outline_test(pattern: Any) -> Callable[[Node], bool]:
     """For a quick refusal: a node can match only if it, and those above it, have the right ops."""
     if isinstance(pattern, Choice):
         options = list(map(outline_test, pattern.patterns))
-        return lambda node: any(test(node) for test in options)
+        return reduce(lambda one, other: lambda node: one(node) or other(node), options)
     if not isinstance(pattern, Expr):
         is_anything = isinstance(pattern, str | ListCapture)
         return lambda node: is_anything or node.tensor is not None

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tfgraft_api.accuracy import KINDS, Promise
+from tfgraft_api.graph.node import Node
 from tfgraft_api.rules.checking import check_pattern
 from tfgraft_api.rules.expression import Expr, Replacement
 from tfgraft_api.rules.patterns import (
     Pattern,
     capture_depths,
+    outline_test,
     parts_of,
     required_inputs,
     root_op_types,
@@ -48,6 +50,10 @@ class Rule:
     @cached_property
     def required_inputs(self) -> list[frozenset[str]]:
         return required_inputs(self.patterns[0])
+
+    @cached_property
+    def may_match(self) -> Callable[[Node], bool]:
+        return outline_test(self.patterns[0])
 
     def __repr__(self) -> str:
         return f"<rule {self.name}>"

@@ -81,7 +81,7 @@ class _Driver:
 
     def _visit(self, node: Node) -> Rule | None:
         for rule in self._likely_rules(node):
-            for match in matches(rule.patterns, node):
+            for match in matches(rule.patterns, node) if rule.may_match(node) else ():
                 if self._try(rule, match):
                     return rule
         for rule in self._by_op.get(node.op, ()) if self._journal.explains_mismatch(node) else ():
@@ -164,5 +164,7 @@ class _Driver:
 
 def _few_consumers(node: Node) -> list[Node]:
     """Walking a much-used node's consumers after every rewrite would take quadratic time."""
-    uses = sum(len(value.uses) for value in node.outputs) + len(node.control_outputs)
-    return node.consumers if uses <= 16 and len(node.outputs) <= 16 else []
+    uses = len(node.control_outputs)
+    for value in node.outputs[:17]:
+        uses += len(value.uses)
+    return node.consumers if 0 < uses <= 16 and len(node.outputs) <= 16 else []
