@@ -147,8 +147,10 @@ def _move_outputs(
         ("output_shapes", call.attrs, attrs),
         ("_output_shapes", call.annotations, annotations),
     ):
-        if name in old_values and len(old_values[name]) == len(call.outputs):
-            new_values[name] = [*_without(old_values[name], removed), *added]
+        # Taking a loop's gradient leaves it too many, of which TensorFlow reads the first.
+        if name in old_values and len(old_values[name]) >= len(call.outputs):
+            shapes = old_values[name][: len(call.outputs)]
+            new_values[name] = [*_without(shapes, removed), *added]
     if count := call.annotations.get(_ORIGINAL_OUTPUTS):
         # No gradient flows through the outputs beyond this count, so it must reach the new ones.
         count = len(call.outputs) if added else count

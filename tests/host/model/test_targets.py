@@ -146,6 +146,18 @@ def test_keras_2_layers_keep_twins_that_the_runtime_selects(tmp_path):
         assert all(any("CudnnRNN" in n.op for n in each.node_def) for each in selected)
 
 
+@pytest.mark.slow
+def test_the_twin_of_a_masked_layer_still_loads(tmp_path):
+    import tf_keras
+
+    layers = [tf_keras.layers.Embedding(9, 4, mask_zero=True), tf_keras.layers.GRU(8)]
+    net = tf_keras.Sequential([tf_keras.Input((None,), dtype="int32", name="x"), *layers])
+    net.export(str(tmp_path / "in"))
+    tfgraft.optimize(tmp_path / "in", device="GPU", verify=False).save(tmp_path / "out")
+    loaded, ids = tf.saved_model.load(str(tmp_path / "out")), np.int32([[1, 5, 0]])
+    np.testing.assert_allclose(loaded.serve(ids), net(ids), atol=1e-6)
+
+
 def test_twins_that_take_a_variable_keep_one_signature(tmp_path):
     w = tf.Variable([2.0])
 
