@@ -78,7 +78,7 @@ def _steps_after(value: Value) -> list[Node] | None:
         (user,) = value.consumers
         steps.append(user)
         if _is_product(user):
-            return steps
+            return steps if user.output.uses or user.is_preserved else None
         if user.op not in _STEPS:
             break
         value = user.output

@@ -93,12 +93,32 @@ def follow(
 
 def _join(track: Track, node: Node, index: int) -> list[Value]:
     """Add the node, which the axis reaches at that operand or result. Gives all that have it."""
+    values = [*node.inputs, *node.outputs]
+    if (places := _places_in(track, node, index)) is None:
+        return []
+    new = {values[at]: place for at, place in places.items()}
+    known = {value: track.positions.get(value, place) for value, place in new.items()}
+    if any(known[values[at]] != place for at, place in places.items()):
+        return []  # A value would have the axis in two places.
+    # A node is rebuilt along one factor, which leaves whole its results that lack that factor.
+    if any(value in track.positions and value not in new for value in node.outputs):
+        return []
+    if any(value.node in track.nodes and value not in track.positions for value in new):
+        return []
+    track.positions |= new
+    track.nodes[node] = None
+    track.operands.update((node, at) for at in places if at < len(node.inputs))
+    return list(new)
+
+
+def _places_in(track: Track, node: Node, index: int) -> dict[int, Position] | None:
+    """Where the node's operands and results, by index, have the axis. None if it mixes it up."""
     values, found = [*node.inputs, *node.outputs], axis_map(node)
     if found is None:
-        return []
+        return None
     tensors, start = [*found.operands, *found.results], track.positions[values[index]]
     if (inside := _factor_at(tensors[index], start, track.size, found.sizes)) is None:
-        return []
+        return None
     factor, outer, inner = inside
     places: dict[int, Position] = {}
     for at, (value, axes) in enumerate(zip(values, tensors, strict=True)):
@@ -108,31 +128,24 @@ def _join(track: Track, node: Node, index: int) -> list[Value]:
             sizes = [found.sizes.get(each.name) or 0 for each in factors]
             cut = factors.index(factor)
             place = Position(
-                axis, *map(product, ([*sizes[:cut], outer], [inner, *sizes[cut + 1 :]]))
+                axis, product([*sizes[:cut], outer]), product([inner, *sizes[cut + 1 :]])
             )
-            size = (value.shape or Shape())[axis : axis + 1]
-            if factor.broadcasts and size == (1,) and at < len(node.inputs) and at != index:
-                continue
-            if at in places or size != (product([place.outer, track.size, place.inner]),):
-                return []  # It may or may not broadcast, say.
-            places[at] = place
-    new = {values[at]: place for at, place in places.items()}
-    if any(track.positions.get(values[at], new[values[at]]) != p for at, p in places.items()):
-        return []
-    track.positions |= new
-    track.nodes[node] = None
-    track.operands.update((node, at) for at in places if at < len(node.inputs))
-    return list(new)
+            shape = value.shape
+            size = shape[axis] if shape and axis < len(shape) else None
+            if size == product([place.outer, track.size, place.inner]) and at not in places:
+                places[at] = place
+            elif not (factor.broadcasts and size == 1 and at < len(node.inputs)):
+                return None  # It may or may not broadcast, say.
+    return places
 
 
 def _factor_at(
     axes: Axes, position: Position, size: Dim, sizes: Mapping[str, Dim | None]
 ) -> tuple[Factor, Dim, Dim] | None:
     """The factor that holds the axis and is kept apart, and how much of it lies on either side."""
-    factors, outer = (
-        axes[position.axis] if position.axis < len(axes or ()) and axes else (),
-        position.outer,
-    )
+    if axes is None or position.axis >= len(axes):
+        return None
+    factors, outer = axes[position.axis], position.outer
     if len(factors) == 1:
         return (factors[0], outer, position.inner) if factors[0].role is Role.APART else None
     for factor in factors:
@@ -140,8 +153,9 @@ def _factor_at(
             break
         if inner := quotient(own, product([outer, size])):
             return (factor, outer, inner) if factor.role is Role.APART else None
-        if (outer := quotient(outer, own) or 0) == 0:
+        if not (rest := quotient(outer, own)):
             break
+        outer = rest
     return None
 
 

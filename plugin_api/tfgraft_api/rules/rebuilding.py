@@ -21,6 +21,12 @@ from tfgraft_api.rules.size_reader import SizeReader
 
 Parts: TypeAlias = Mapping[Operand, Value | Expr]
 
+_FAIL_WHEN_EMPTY = (ops.CONVOLUTIONS | ops.TRANSPOSED_CONVOLUTIONS | ops.POOLS).union(
+    ("GatherNd", "MirrorPad", "ResizeArea", "ResizeBicubic", "ResizeBilinear"),
+    ("ResizeNearestNeighbor",),
+)
+"""They refuse an axis of size 0 that they keep apart, or with oneDNN get the shape wrong."""
+
 
 def again(node: Node, *operands: Any, **attrs: Any) -> Expr:
     """The node's op on other operands, with its attributes unless others are given."""
@@ -69,8 +75,8 @@ def in_blocks(
         if place is None or place.outer != 1 or not isinstance(place.inner, int):
             raise Decline("at the region's rim, the axis is missing or interleaved with another")
         steps[value] = place.inner
-    # oneDNN gives an empty convolution the wrong shape, so later blocks then repeat position 0.
-    repeats = any(_convolves(node) for node in track.nodes)
+    # Later blocks then repeat position 0, so that they are never empty.
+    repeats = any(map(_fails_when_empty, track.nodes))
     pieces: dict[Value, list[Expr]] = {value: [] for value in outputs}
     for start, stop in zip([0, *starts], [*starts, None], strict=True):
         cuts: dict[Value | Expr, Expr] = {}
@@ -97,9 +103,10 @@ def in_blocks(
     return {n: tuple(joined(v) if v in outputs else None for v in n.outputs) for n in nodes}
 
 
-def _convolves(node: Node) -> bool:
+def _fails_when_empty(node: Node) -> bool:
+    """A vendor's kernel may, whatever its reference does."""
     op_types = {node.op, *node.graph.library.ops_run_by(node.functions)}
-    return not op_types.isdisjoint(ops.CONVOLUTIONS | ops.TRANSPOSED_CONVOLUTIONS | ops.POOLS)
+    return any(each in _FAIL_WHEN_EMPTY or ops.declaration(each) for each in op_types)
 
 
 def _sliced(x: Value | Expr, axis: int, start: int, stop: int | None) -> Expr:
@@ -116,9 +123,13 @@ def with_axes(node: Node, places: Sequence[int], operands: Sequence[Any]) -> Exp
     Axes with one place are merged, so the op must keep them apart. None if it cannot be done.
     """
     found, operands = axis_map(node), list(operands)
-    axes = found and found.results[0]
-    if not axes or len(axes) != len(places) or any(each is None for each in operands):
+    if found is None or any(each is None for each in operands):
         return None
+    axes = found.results[0]
+    if not axes or len(axes) != len(places):
+        return None
+    if any(len(each or ()) > len(axes) for each in found.operands):
+        return None  # `places` says nothing of an axis that the op drops.
     is_apart = [[factor.role for factor in axis] == [Role.APART] for axis in axes]
     if any(places.count(place) > 1 and not is_apart[axis] for axis, place in enumerate(places)):
         return None

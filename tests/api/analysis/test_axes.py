@@ -23,6 +23,7 @@ from tfgraft_api import (
     op,
     ops,
     partition,
+    with_axes,
 )
 from tfgraft_api.analysis import Position
 from tfgraft_api.analysis.frames import Frames
@@ -62,6 +63,30 @@ def test_sizes_that_may_broadcast_are_not_equal():
     )
     assert str(graph["y"].output.shape) == "[broadcast(x.batch, z.batch)]"
     assert not analysis.follow(graph["y"].output, 0).nodes
+
+
+@pytest.mark.parametrize(
+    ("other", "is_sure"), [("0.0", True), ("Neg(x)", True), ("[1.0, 2.0]", False)]
+)
+def test_a_comparison_that_takes_any_shapes_may_give_a_scalar(other, is_sure):
+    graph, _ = opened(
+        f"x = Placeholder(float32[None]); y = Equal(x, {other}, incompatible_shape_error=False)"
+    )
+    assert (analysis.axis_map(graph["y"]) is not None) == is_sure
+
+
+def test_an_op_that_drops_an_axis_cannot_have_its_axes_moved():
+    graph, _ = opened("x = Placeholder(float32[None, 2, 3, 4]); y = Mean(x, [3])")
+    assert with_axes(graph["y"], [0, 0, 1], graph["y"].inputs) is None
+
+
+def test_a_product_that_overflows_in_a_cast_is_no_size():
+    graph, _ = opened(
+        "x = Placeholder(float32[None]); wide = Mul(Size(x, out_type=int64), int64(4294967296))\n"
+        "y = Cast(wide, DstT=int32)"
+    )
+    assert analysis.sizes_in(graph.value("wide")) is not None
+    assert analysis.sizes_in(graph.value("y")) is None
 
 
 def test_ops_without_a_map():
@@ -194,18 +219,49 @@ def test_calls_loops_and_declared_ops_get_their_maps_from_their_bodies(call, axe
     ids=["batch", "tokens", "loop"],
 )
 def test_blocks_give_the_same_result(text, axis, shapes):
+    graph = checked_in_blocks(text, "x", axis, shapes)
+    assert graph.count("MatMul") + graph.count("StatelessWhile") == 3
+
+
+PAIR = "x = Placeholder(float32[None, 4]); pair = IdentityN([x, Neg(x)]); y = Mul(pair[0], pair[1])"
+
+
+@pytest.mark.parametrize(
+    ("text", "start", "shape"),
+    [
+        ("x = Placeholder(float32[1, 4]); y = Mul(x, Neg(x))", "y", (1, 4)),
+        (PAIR, "y", (5, 4)),
+        (
+            'x = Placeholder(float32[None, 4]); y = MirrorPad(x, [[0, 0], [1, 1]], mode="REFLECT")',
+            "x",
+            (1, 4),
+        ),
+    ],
+    ids=["an axis of size 1", "two results of one node", "an op that refuses an empty block"],
+)
+def test_blocks_of_unusual_regions_give_the_same_result(text, start, shape):
+    checked_in_blocks(text, start, 0, [shape])
+
+
+def test_a_track_never_takes_in_a_result_that_its_node_leaves_whole():
+    graph, _ = opened(PAIR)
+    track = analysis.follow(graph.value("x"), 0, within=[graph["pair"], graph["y"]])
+    assert list(track.nodes) == [graph["pair"]]
+
+
+def checked_in_blocks(text, start, axis, shapes):
     graph, item = opened(text)
     before, rewriter = graph.to_graph_def(), Rewriter(item, ROUNDING)
     with rewriter.transaction(graph["y"]) as edit:
-        track = analysis.follow(graph.value("x"), axis)
+        track = analysis.follow(graph.value(start), axis)
         edit.replace_all(in_blocks(track, [2, 4]), absorbed=track.nodes)
     assert graph["y"].op == "ConcatV2"
-    assert graph.count("MatMul") + graph.count("StatelessWhile") == 3
     rng, plan = np.random.default_rng(0), Plan(("y:0",), (), ())
     trials = [Trial("", {"x": rng.normal(size=shape).astype("float32")}) for shape in shapes]
     outcomes = (run_trials(each, plan, trials) for each in (before, graph.to_graph_def()))
     for want, got in zip(*outcomes, strict=True):
         np.testing.assert_allclose(got["y:0"], want["y:0"], atol=1e-6, strict=True)
+    return graph
 
 
 @pytest.mark.parametrize("number", range(60))

@@ -94,7 +94,7 @@ def _shape(value: Value) -> Sizes | None:
 
 def _fits(size: Dim | None, value: Value) -> bool:
     limit = 1 << (31 if value.dtype is tf.int32 else 63)
-    return not isinstance(size, int) or -limit <= size < limit
+    return size is None or -limit <= factorize([size])[0] < limit
 
 
 def _strided_slice(value: Value) -> Sizes | None:

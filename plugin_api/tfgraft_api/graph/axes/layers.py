@@ -83,6 +83,18 @@ def batch_norm(node: Node) -> AxisMap | None:
     return mapped(node, f"{tensor},c,c,_->{tensor},c,c,_", whole="b.c" if has_history else "b.")
 
 
+def compared(node: Node) -> AxisMap | None:
+    """Python's `==` and `!=` give one scalar for shapes that do not broadcast, and no error."""
+    if not node.attrs["incompatible_shape_error"]:
+        left, right = (value.shape for value in node.inputs)
+        if left is None or right is None:
+            return None
+        pairs = zip(reversed(left), reversed(right), strict=False)
+        if not all(one == other or 1 in (one, other) for one, other in pairs):
+            return None
+    return mapped(node, _SAME, broadcasting=".")
+
+
 def selected(node: Node) -> AxisMap | None:
     """The condition of a `Select` is a scalar, has the shape of the others, or picks their rows."""
     rank = node.inputs[0].rank

@@ -31,7 +31,9 @@ SAME_SHAPE = (ops.ELEMENTWISE | ops.IDENTITIES - {"EnsureShape"}).union(
     ("StringToNumber", "StringUpper", "ZerosLike"),
 )
 _row(SAME_SHAPE, "...->...")
-_row(ops.BROADCASTING, "...->...", broadcasting=".")
+ALWAYS_BROADCASTING = ops.BROADCASTING - {"Equal", "NotEqual"}
+_row(ALWAYS_BROADCASTING, "...->...", broadcasting=".")
+_row("Equal NotEqual", layers.compared)
 _row("AddN ApproximateEqual EluGrad LeakyReluGrad ReciprocalGrad Relu6Grad ReluGrad", "...->...")
 _row("RsqrtGrad SeluGrad SigmoidGrad SoftplusGrad SoftsignGrad SqrtGrad TanhGrad", "...->...")
 _row("FakeQuantWithMinMaxVars RegexFullMatch RegexReplace", "...,_->...")
