@@ -97,7 +97,7 @@ class Pipeline:
             return
         if not graph.shapes.is_stale:
             self._seen[plugin, graph] = stamp
-        item = HostItem(graph, self.settings, self.chooser)
+        item, peeks = HostItem(graph, self.settings, self.chooser), journal.shape_peeks
         assert plugin.params.optimizer.optimize_func, "registration checks this"
         may_give_up = nullcontext() if plugin.is_required else _aborted_means_unchanged()
         with may_give_up, journal.transaction():
@@ -105,6 +105,8 @@ class Pipeline:
             if journal.shape_reads and journal.edits != journal.edits_at_first_read:
                 Guards().enforce(journal.shape_reads)  # For edits outside any transaction.
         journal.shape_reads = {}
+        if journal.shape_peeks == peeks:  # Fresher shapes would tell it nothing.
+            self._seen[plugin, graph] = stamp
 
 
 def run_plugin(plugin: Plugin, graph: Graph, settings: Settings) -> bool:

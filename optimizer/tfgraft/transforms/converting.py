@@ -104,13 +104,16 @@ class Conversion:
         graph, options = meta_graph.graph, self._options
         if not options.outputs:
             interfaces.preserve_sinks(graph)
-        elif fillers := tables.fillers(graph, live_after_cut(graph, options.cut_at)):
+        if ops.PURE.union(ops.PLACEHOLDERS).issuperset(graph.op_types):
+            return  # It has no tables and no variables.
+        live = live_after_cut(graph, options.cut_at)
+        if options.outputs and (fillers := tables.fillers(graph, live)):
             names = [node.name for node in fillers]
             files = [node.inputs[0] for node in ancestors(fillers) if node.op == "RestoreV2"]
             feeds = [value.name for value in files if value.op == "Const"]
             interfaces.extend_interface(graph, feeds=feeds, keep=names)
             model.notes.append(f"Kept the ops that fill the graph's tables: {', '.join(names)}.")
-        live = live_after_cut(graph, options.cut_at)
+            live = live_after_cut(graph, options.cut_at)
         if any(node.op in ops.VARIABLES for node in live):
             is_lost = any(node not in live for node in graph.find("Restore", "RestoreV2"))
             restoring = "To restore them, --keep the restore op and its file name. " * is_lost

@@ -92,6 +92,8 @@ class Journal:
         self.shape_reads: dict[Value, bool] = {}
         """The shapes read but not yet guarded, and whether for their sizes or the rank alone."""
         self.edits_at_first_read = 0
+        self.shape_peeks = 0
+        """How often any shape has been looked at, with or without a guard."""
         self._undo: list[Any] | None = None
         """For each edit a function, its arguments and their count. Being flat, it gives the
         garbage collector nothing more to scan."""

@@ -90,6 +90,7 @@ class ShapeCache:
         """The shape, for a choice that is right whatever the shape really is. It sets no guard."""
         if (tensor := value.node.tensor) is not None:
             return None if value.node.is_fed else tensor.shape
+        self._graph.library.journal.shape_peeks += 1
         if value not in self._shapes:
             if self._inferred_at is None:
                 self._infer()

@@ -119,14 +119,14 @@ class _Driver:
         finally:
             self._journal.rule = outer
         if edit.is_committed:
-            self._enqueue_around([node for node in edit.affected if not node.is_removed])
+            self._enqueue_around({node: None for node in edit.affected if not node.is_removed})
         return edit.is_committed
 
-    def _enqueue_around(self, affected: list[Node]) -> None:
+    def _enqueue_around(self, affected: dict[Node, None]) -> None:
         self._enqueue(affected)
         # Patterns reach upwards, so a change can complete one that is rooted further down.
         for _ in range(2):
-            affected = [user for node in affected for user in _few_consumers(node)]
+            affected = {user: None for node in affected for user in _few_consumers(node)}
             self._enqueue(affected)
 
     def _propose(self, rule: Rule, match: Match, edit: Transaction) -> dict[Node, Replacement]:
