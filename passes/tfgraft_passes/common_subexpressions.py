@@ -46,7 +46,7 @@ def _key(node: Node) -> Hashable:
 
 
 def _placement_and_marks(node: Node) -> Hashable:
-    if not node.annotations.written:
+    if not node.annotations:
         return node.device, (), ()
     device, groups = node.placement
     # It does not matter where an axis or a scalar lives.
