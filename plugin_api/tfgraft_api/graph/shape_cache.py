@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tfgraft_api import ops
 from tfgraft_api.graph.axes import bodies, elements
 from tfgraft_api.graph.axes.elements import Sizes
-from tfgraft_api.graph.axes.table import MAPPERS, SAME_SHAPE
+from tfgraft_api.graph.axes.table import ALWAYS_BROADCASTING, MAPPERS, SAME_SHAPE
 from tfgraft_api.graph.order import bottom_up
 from tfgraft_api.graph.shape import Shape
 from tfgraft_api.graph.size import Dim, Symbol, broadcast
@@ -268,7 +268,7 @@ def _by_axis_map(value: Value) -> Sequence[Dim | None] | None:
     node = value.node
     if node.op in SAME_SHAPE:  # This and the next are what their maps give, only faster.
         return node.inputs[0].shape
-    if node.op in ops.BROADCASTING:
+    if node.op in ALWAYS_BROADCASTING:
         shapes = [shape[::-1] for operand in node.inputs if (shape := operand.shape) is not None]
         sizes = list(map(broadcast, zip_longest(*shapes, fillvalue=1)))
         return sizes[::-1] if len(shapes) == len(node.inputs) else None

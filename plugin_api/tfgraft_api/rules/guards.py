@@ -115,8 +115,12 @@ def _sources_of_shape(node: Node, sizes: bool) -> list[tuple[Value, bool]]:
     if _is_seen_through(node):
         return [(value, True) for value in node.inputs]
     drops_every_one = node.op == "Squeeze" and not node.attrs["squeeze_dims"]
+    may_be_a_scalar = (
+        node.op in ("Equal", "NotEqual") and not node.attrs["incompatible_shape_error"]
+    )
+    needs_sizes = sizes or drops_every_one or may_be_a_scalar
     inputs = node.inputs[:1] if node.op in ops.SWITCHES else node.inputs
-    found = [(value, (sizes or drops_every_one) and node.op != "Rank") for value in inputs]
+    found = [(value, needs_sizes and node.op != "Rank") for value in inputs]
     if not sizes and node.op in _RANK_FROM_A_LENGTH:
         vector = node.inputs[_RANK_FROM_A_LENGTH[node.op]]
         is_from_ranks = vector.op in ("Shape", "ShapeN", "Pack")
