@@ -68,8 +68,10 @@ def _steps_before(scores: Value) -> list[Node] | None:
 
     inner = reachable(filter(_is_inner, [scores]), operands)
     product = next((value for value in inner if _is_product(value.node)), None)
-    steps = product and reachable([product], lambda v: [v.consumers[0].output][: v is not scores])
-    return (steps and [value.node for value in steps]) or None
+    if product is None:
+        return None
+    steps = reachable([product], lambda step: [] if step is scores else [step.consumers[0].output])
+    return [value.node for value in steps]
 
 
 def _steps_after(value: Value) -> list[Node] | None:

@@ -67,7 +67,8 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
                 for value in path:
                     graph.retire_name(value.node, "scaled")
                 _scale(layer, columns, step.scale, edit)
-                edit.replace(node, node.inputs[node.inputs[0].constant is not None])
+                left, right = node.inputs
+                edit.replace(node, right if left.constant else left)
 
 
 def _layer_behind(value: Value) -> _Columns | None:

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain, count
 from typing import NamedTuple, TypeAlias
 
 from networkx.utils import UnionFind
 
 from tfgraft_api import ops
 from tfgraft_api.graph.axes import bodies
-from tfgraft_api.graph.axes.axis_map import Axes, AxisMap, Factor, Role, letters
+from tfgraft_api.graph.axes.axis_map import Axes, Axis, AxisMap, Factor, Role, letters
+from tfgraft_api.graph.axes.elements import SPELLED_BY
 from tfgraft_api.graph.axes.table import MAPPERS
 from tfgraft_api.graph.function import Function
 from tfgraft_api.graph.graph import Graph
@@ -23,6 +24,10 @@ from tfgraft_api.graph.size import Dim, Symbol, product, quotient
 
 Operand: TypeAlias = tuple[Node, int]
 """A node, and the index of one of its inputs."""
+_End: TypeAlias = tuple[int, int]
+"""An axis at a function's end: the index of an argument or, after those, a result, and the axis."""
+_WHOLE: _End = (-1, -1)
+"""What is linked to this is needed whole."""
 
 
 class Position(NamedTuple):
@@ -31,6 +36,10 @@ class Position(NamedTuple):
     axis: int
     outer: Dim = 1
     inner: Dim = 1
+
+    @property
+    def fills_its_axis(self) -> bool:
+        return self.outer == self.inner == 1
 
 
 @dataclass
@@ -161,61 +170,65 @@ def _factor_at(
 
 def _through(call: Node, functions: list[Function]) -> AxisMap:
     """An axis is kept apart if, in every body, all that touches it keeps it apart."""
+    links: list[list[_End]] = []
     with bodies.as_called(call, functions) as (arguments, results):
-        passed = len(arguments)
-        links = [
-            link for f in functions for link in _links(f, bodies.returns_results(call, f), passed)
-        ]
+        for function in functions:
+            links += _links(function, bodies.returns_results(call, function))
+    passed = len(arguments)
     ranks = [None if shape is None else len(shape) for shape in (*arguments, *results)]
-    recorded = enumerate(call.attrs.get("output_shapes", ()), passed)
-    for at, shape in recorded:  # The runtime may rely on those.
-        links += [[(at, a), _WHOLE] for a, size in enumerate(shape or ()) if isinstance(size, int)]
-    for at in range(passed) if call.op in ops.LOOPS else ():
-        links += [[(at, axis), (passed + at, axis)] for axis in range(ranks[at] or 0)]
+    ends = [[(at, axis) for axis in range(rank or 0)] for at, rank in enumerate(ranks)]
+    for at, recorded in enumerate(call.attrs.get("output_shapes", ()), passed):
+        fixed = [axis for axis, size in enumerate(recorded or ()) if isinstance(size, int)]
+        links += [[(at, axis), _WHOLE] for axis in fixed]  # The runtime may rely on those.
+    if call.op in ops.LOOPS:
+        links += [[(at, axis), (passed + at, axis)] for at, axis in chain(*ends[:passed])]
     groups = UnionFind([_WHOLE])
     for link in links:
-        groups.union(*link, *(_WHOLE for at, _ in link if ranks[at] is None))
-    returned = {groups[at, a] for at in range(passed, len(ranks)) for a in range(ranks[at] or 0)}
-    names, factors = (letters(number)[-1] for number in count(1)), dict[object, Factor]()
+        groups.union(*link)
+        if any(ranks[at] is None for at, _ in link if at >= 0):
+            groups.union(link[0], _WHOLE)
 
-    def factor_at(place: tuple[int, int]) -> Factor:
-        group = groups[place]
-        if group == groups[_WHOLE] or group not in returned:
-            return Factor(next(names), Role.WHOLE)
-        return factors.get(group) or factors.setdefault(group, Factor(next(names), Role.APART))
+    names = (letters(number)[-1] for number in count(1))
+    returned = dict.fromkeys(groups[end] for end in chain(*ends[passed:]))
+    apart = {each: Factor(next(names), Role.APART) for each in returned if each != groups[_WHOLE]}
 
-    tensors = [
-        None if rank is None else tuple((factor_at((at, axis)),) for axis in range(rank))
-        for at, rank in enumerate(ranks)
-    ]
-    operands = (*[None] * (len(call.inputs) - passed), *tensors[:passed])
-    return AxisMap(operands, tuple(tensors[passed:][: len(call.outputs)]))
+    def axis_at(end: _End) -> Axis:
+        return (apart.get(groups[end]) or Factor(next(names), Role.WHOLE),)
+
+    tensors = [None if ranks[at] is None else tuple(map(axis_at, e)) for at, e in enumerate(ends)]
+    selector = [None] if call.op in ops.CONDITIONALS else []
+    return AxisMap((*selector, *tensors[:passed]), tuple(tensors[passed:][: len(call.outputs)]))
 
 
-_WHOLE = (-1, -1)
-
-
-def _links(function: Function, is_returned: bool, passed: int) -> Iterator[list[tuple[int, int]]]:
-    """Axes that are one, each as the index of an argument or result, and the axis there."""
+def _links(function: Function, is_returned: bool) -> Iterator[list[_End]]:
+    """Each list has axes that are one. The result of a loop's condition is not returned."""
     ends = [node.output for node in function.arguments]
-    ends += [node.inputs[0] for node in function.results]
-    for at, start in enumerate(ends):
-        for axis in range(start.rank or 0) if at < passed or is_returned else ():
+    if is_returned:
+        ends += [node.inputs[0] for node in function.results]
+    for start in ends:
+        for axis in range(start.rank or 0):
             track = follow(start, axis)
-            places = [(at, track.positions[v]) for at, v in enumerate(ends) if v in track.positions]
-            is_apart = all(place[1:] == (1, 1) for _, place in places) and all(
-                _stays_on(track, value, is_returned) for value in track.positions
+            places = {at: track.positions[v] for at, v in enumerate(ends) if v in track.positions}
+            link = [(at, place.axis) for at, place in places.items()]
+            is_apart = all(place.fills_its_axis for place in places.values()) and all(
+                _takes_any_size(track, value) and _stays_on(track, value, is_returned)
+                for value in track.positions
             )
-            yield [*((at, place.axis) for at, place in places), *[_WHOLE] * (not is_apart)]
+            yield link if is_apart else [*link, _WHOLE]
+
+
+def _takes_any_size(track: Track, value: Value) -> bool:
+    """A body is not rebuilt for a slice, so it must not spell out or declare the axis's size."""
+    node, axis = value.node, track.positions[value].axis
+    if node.op == "_Arg":
+        declared = node.declared_shape or Shape()
+        return axis >= len(declared) or isinstance(declared[axis], Symbol)
+    if node in track.nodes and node.op in SPELLED_BY:
+        target = node.inputs[SPELLED_BY[node.op]].constant
+        return node.op == "Reshape" and target is not None and bool(target.array.flat[axis] == -1)
+    return node in track.nodes
 
 
 def _stays_on(track: Track, value: Value, is_returned: bool) -> bool:
-    """The runtime may rely on a size that an argument declares."""
-    node = value.node
-    if node.op == "_Arg":
-        size = (node.declared_shape or Shape())[track.positions[value].axis :][:1]
-        is_from_track = not any(isinstance(each, int) for each in size)
-    else:
-        is_from_track = node in track.nodes
     leaving = (user for user, index in value.uses if (user, index) not in track.operands)
-    return is_from_track and all(is_returned and user.op == "_Retval" for user in leaving)
+    return all(is_returned and user.op == "_Retval" for user in leaving)

@@ -82,7 +82,9 @@ class Ranges:
         root = {"Mul": "Rsqrt", "RealDiv": "Sqrt"}.get(value.op)
         if root is None or value.dtype.name not in ("float32", "float64"):
             return None
-        x, spread = value.inputs[:: -1 if value.inputs[0].op == "Rsqrt" == root else 1]
+        x, spread = value.inputs
+        if value.op == "Mul" and x.op == root:
+            x, spread = spread, x
         if spread.op != root or (padded := spread.inputs[0]).op not in ("Add", "AddV2", "Maximum"):
             return None
         if padded.op == "Maximum" and self._known.get(padded, ANYTHING).may_be_nan:
@@ -92,7 +94,7 @@ class Ranges:
             is_padded = self._known.get(epsilon, ANYTHING).low > 0
             if is_spread and is_padded and _is_square_of(total.inputs[0], x):
                 count = self._count(total) if total.op == "Mean" else 1
-                return count and math.sqrt(count) * (1 + error_of(value))
+                return math.sqrt(count) * (1 + error_of(value)) if count else None
         return None
 
 
@@ -101,7 +103,7 @@ def _rule_for(value: Value) -> tuple[Sequence[Value], Transfer | None]:
     if not is_ordered(value.dtype) or value.is_ref:
         return (), None
     if value.op == "IdentityN":
-        return value.inputs[value.port :][:1], either
+        return [value.inputs[value.port]], either
     if value.op in ops.CALLS - ops.LOOPS and (functions := callees(value.node)):
         return [function.results[value.port].inputs[0] for function in functions], either
     row = TRANSFERS.get(value.op) or TRANSFERS.get(f"{value.op}:{value.port}")

@@ -117,7 +117,7 @@ def _product(*sizes: Dim) -> Dim:
     number, unknown = factorize(sizes)
     for size in list(unknown.elements()):
         # Where it differs from its usual value, another factor is 0.
-        if isinstance(size, _Implied) and factorize(size.parts[1:2])[1].keys() <= unknown.keys():
+        if isinstance(size, _Implied) and factorize([size.parts[1]])[1].keys() <= unknown.keys():
             others = (unknown - Counter([size])).elements()
             number, unknown = factorize([number, *others, size.parts[0]])
     return _multiplied(number, unknown)
@@ -137,9 +137,10 @@ def broadcast(sizes: Sequence[Dim]) -> Dim:
         return sizes[0]
     parts: set[Symbol] = set()
     for size in sizes:
-        if isinstance(size, Symbol):
-            is_opened = isinstance(size, _Broadcast) and len(size.parts) < _MOST_PARTS
-            parts.update(size.parts if isinstance(size, _Broadcast) and is_opened else [size])
+        if isinstance(size, _Broadcast) and len(size.parts) < _MOST_PARTS:
+            parts.update(size.parts)
+        elif isinstance(size, Symbol):
+            parts.add(size)
         elif size != 1:
             return size
     parts -= {inner for part in parts if isinstance(part, _Broadcast) for inner in part.parts}
@@ -153,24 +154,27 @@ def implied_size(source: Iterable[Dim], others: Iterable[Dim]) -> Dim:
 
 
 @_remembered
-def _implied_size(*sides: tuple[Dim, ...]) -> Dim:
-    free, spare = ([size for size in side if isinstance(size, Symbol)] for side in sides)
-    fixed, used = (math.prod(size for size in side if isinstance(size, int)) for side in sides)
-    key = tuple(free), tuple(spare), fixed, used
-    held = _multiplied(*factorize(sides[0])) if spare else product(sides[0])
-    if not (usual := quotient(held, _multiplied(*factorize(sides[1])))):
+def _implied_size(source: tuple[Dim, ...], others: tuple[Dim, ...]) -> Dim:
+    """If one of the others is 0, the kernel leaves out every 0, there and in the source."""
+    source_symbols = [size for size in source if isinstance(size, Symbol)]
+    other_symbols = [size for size in others if isinstance(size, Symbol)]
+    source_number = math.prod(size for size in source if isinstance(size, int))
+    other_number = math.prod(size for size in others if isinstance(size, int))
+    key = tuple(source_symbols), tuple(other_symbols), source_number, other_number
+    elements = _multiplied(*factorize(source)) if other_symbols else product(source)
+    if not (usual := quotient(elements, _multiplied(*factorize(others)))):
         return _Derived.of(*key)
     usual = product([usual])
-    if not spare:
+    if not other_symbols:
         return usual
-    if len(spare) == 1 and spare[0] in free:
-        free.remove(spare[0])
-        if not free:
+    if len(other_symbols) == 1 and (other := other_symbols[0]) in source_symbols:
+        source_symbols.remove(other)
+        if not source_symbols:
             return usual
-        if free == [usual] and fixed == used:
-            is_one_already = isinstance(usual, OneIfEmpty) and usual.parts[1] is spare[0]
-            return usual if is_one_already else OneIfEmpty.of(usual, spare[0])
-    return _Implied.of(usual, _multiplied(*factorize(spare)), *key)
+        if source_symbols == [usual] and source_number == other_number:
+            is_one_already = isinstance(usual, OneIfEmpty) and usual.parts[1] is other
+            return usual if is_one_already else OneIfEmpty.of(usual, other)
+    return _Implied.of(usual, _multiplied(*factorize(other_symbols)), *key)
 
 
 def _multiplied(number: int, unknown: Counter[Symbol]) -> Dim:

@@ -77,30 +77,32 @@ def in_blocks(
         steps[value] = place.inner
     # Later blocks then repeat position 0, so that they are never empty.
     repeats = any(map(_fails_when_empty, track.nodes))
-    pieces: dict[Value, list[Expr]] = {value: [] for value in outputs}
-    for start, stop in zip([0, *starts], [*starts, None], strict=True):
-        cuts: dict[Value | Expr, Expr] = {}
-        block = dict(parts)
-        for (node, index), (axis, *_) in inputs.items() if starts else ():
+
+    def cut(start: int, stop: int | None, is_later: bool) -> Parts:
+        block, cuts = dict(parts), dict[Value | Expr, Expr]()
+        for (node, index), place in inputs.items():
             whole, step = parts.get((node, index), node.inputs[index]), steps[node.inputs[index]]
-            part = _sliced(whole, axis, start * step, None if stop is None else stop * step)
-            if repeats and start:
-                part = op.ConcatV2([_sliced(whole, axis, 0, step), part], axis)
+            part = _sliced(whole, place.axis, start * step, None if stop is None else stop * step)
+            if repeats and is_later:
+                part = op.ConcatV2([_sliced(whole, place.axis, 0, step), part], place.axis)
             block[node, index] = cuts.setdefault(whole, part)
-        made = rebuild(track, block)
-        for value in outputs:
-            piece, axis = made[value.node][value.port], track.positions[value].axis
-            pieces[value] += [
-                _sliced(piece, axis, steps[value], None) if repeats and start else piece
-            ]
+        return block
+
+    bounds = enumerate(zip([0, *starts], [*starts, None], strict=True))
+    blocks = [cut(*each, is_later=number > 0) for number, each in bounds] if starts else [parts]
+    made = [rebuild(track, block) for block in blocks]
 
     def joined(value: Value) -> Expr:
-        return (
-            op.ConcatV2(pieces[value], track.positions[value].axis) if starts else pieces[value][0]
-        )
+        first, *later = (twins[value.node][value.port] for twins in made)
+        axis = track.positions[value].axis
+        if repeats:
+            later = [_sliced(piece, axis, steps[value], None) for piece in later]
+        return op.ConcatV2([first, *later], axis) if later else first
 
-    nodes = dict.fromkeys(value.node for value in outputs)
-    return {n: tuple(joined(v) if v in outputs else None for v in n.outputs) for n in nodes}
+    return {
+        node: tuple(joined(value) if value in outputs else None for value in node.outputs)
+        for node in dict.fromkeys(value.node for value in outputs)
+    }
 
 
 def _fails_when_empty(node: Node) -> bool:
@@ -110,11 +112,10 @@ def _fails_when_empty(node: Node) -> bool:
 
 
 def _sliced(x: Value | Expr, axis: int, start: int, stop: int | None) -> Expr:
-    earlier = (1 << axis) - 1
-    bounds = [*[0] * axis, start], [*[0] * axis, stop or 0], [1] * (axis + 1)
-    return op.StridedSlice(
-        x, *bounds, begin_mask=earlier, end_mask=earlier | (stop is None) << axis
-    )
+    begin, end, strides = [0] * axis + [start], [0] * axis + [stop or 0], [1] * (axis + 1)
+    earlier_axes = (1 << axis) - 1
+    open_ended = earlier_axes | 1 << axis if stop is None else earlier_axes
+    return op.StridedSlice(x, begin, end, strides, begin_mask=earlier_axes, end_mask=open_ended)
 
 
 def with_axes(node: Node, places: Sequence[int], operands: Sequence[Any]) -> Expr | None:
@@ -162,10 +163,12 @@ def _shape_of_part(node: Node, track: Track, parts: Parts, sizes: SizeReader) ->
         return np.array(shape, dtype.as_numpy_dtype)
     shape[axis] = product([outer, inner])
     spelled = [sizes.scalar(size, value, dtype) for size in shape]
-    plain = [(key, place.axis) for key, place in track.inputs.items() if place[1:] == (1, 1)]
+    plain = [(key, place.axis) for key, place in track.inputs.items() if place.fills_its_axis]
     if not all(spelled) or not plain:
         raise Decline(f'the sizes of "{node.name}" cannot be computed for a part')
-    target, (key, along) = [each.expression for each in spelled if each], plain[0]
-    part = op.Shape(parts.get(key, key[0].inputs[key[1]]), out_type=dtype)
-    target[axis] = op.Mul(op.GatherV2(part, along, 0), target[axis])
+    (user, index), along = plain[0]
+    part = parts.get((user, index), user.inputs[index])
+    size_of_part = op.GatherV2(op.Shape(part, out_type=dtype), along, 0)
+    target = [each.expression for each in spelled if each]
+    target[axis] = op.Mul(size_of_part, target[axis])
     return op.Pack(target)

@@ -167,6 +167,10 @@ def centered(a: float32):
     return Sub(a, Mean(a, [0]))
 def declared(a: float32[5, 4]):
     return Neg(a)
+def regrouped(a: float32):
+    return Reshape(Reshape(a, [-1, 2, 2]), [-1, 4])
+def reshaped(a: float32):
+    return Reshape(a, [-1, 4])
 def test(i: int32, a: float32):
     return Less(i, 3)
 def until_small(i: int32, a: float32):
@@ -191,6 +195,8 @@ declare_op(
         ("PartitionedCall([x], f=dense)", [0]),
         ("PartitionedCall([x], f=centered)", [1]),
         ("PartitionedCall([x], f=declared)", []),
+        ("PartitionedCall([x], f=regrouped)", [0]),
+        ("PartitionedCall([x], f=reshaped)", [0]),
         ("StatelessIf(p, [x], then_branch=dense, else_branch=dense)", [0]),
         ("StatelessIf(p, [x], then_branch=dense, else_branch=centered)", []),
         (f"StatelessWhile([0, x], cond=test, body=step, {KEPT})", [0]),

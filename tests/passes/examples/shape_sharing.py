@@ -65,6 +65,7 @@ EXAMPLES = [
         declines(rows.optimize, sequences(DENSE + text), reason, accuracy=ROUNDING)
         for text, reason in (
             ("y = Tanh(d)", "as many reshapes"),
+            ("y = Reshape(Max(d, [2]), [-1, 1])", but_for("[2])", "[2], keep_dims=True)")),
             ("y = Reshape(Max(d, [1], keep_dims=True), [-1, 4])", but_for("(d, [1]", "(d, [2]")),
             (
                 "y = Reshape(AddV2(d, w1x2x4), [-1, 4])",

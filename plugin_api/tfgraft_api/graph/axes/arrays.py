@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from tfgraft_api import ops
@@ -29,7 +30,8 @@ PER_AXIS = {"MirrorPad": 0, "Pad": 0, "PadV2": 0, "Tile": 1}
 
 def along_axes(node: Node) -> AxisMap | None:
     index = AXIS_OPERAND[node.op] % len(node.inputs)
-    names = _names(node.inputs[index == 0])
+    data = 1 if index == 0 else 0
+    names = _names(node.inputs[data])
     if names is None or (axes := _axes(node.inputs[index], len(names))) is None:
         return None
     chosen = "".join(names[axis] for axis in axes)
@@ -38,8 +40,8 @@ def along_axes(node: Node) -> AxisMap | None:
         result = _replaced(names, axes, "1" if node.attrs.get("keep_dims") else "")
     elif node.op not in SCANNING:
         operand = result = _replaced(names, axes, "?")
-    is_data = [node.op.startswith("Concat") or at == (index == 0) for at in range(len(node.inputs))]
-    operands = (operand if data and at != index else "_" for at, data in enumerate(is_data))
+    operands = [operand if node.op.startswith("Concat") else "_"] * len(node.inputs)
+    operands[data], operands[index] = operand, "_"
     summed = chosen if node.op == "Sum" else ""
     return mapped(node, f"{','.join(operands)}->{result}", summed=summed, whole=chosen)
 
@@ -131,25 +133,33 @@ def sliced(node: Node) -> AxisMap | None:
 
 
 def strided(node: Node) -> AxisMap | None:
-    names, begins, strides = _names(node.inputs[0]), *map(sizes_in, node.inputs[1::2])
+    names = _names(node.inputs[0])
+    begins, strides = sizes_in(node.inputs[1]), sizes_in(node.inputs[3])
     if names is None or strides is None or strides.ndim != 1:
         return None
-    masks = ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
-    specs = [[node.attrs[f"{m}_mask"] >> at & 1 for m in masks] for at in range(len(strides))]
-    spanned = len(names) - sum(not ellipsis and not new for ellipsis, new, *_ in specs)
-    if spanned < 0 or sum(ellipsis for ellipsis, *_ in specs) > 1:
+
+    def has(mask: str, entry: int) -> bool:
+        return bool(node.attrs[f"{mask}_mask"] >> entry & 1)
+
+    def takes_all(entry: int) -> bool:
+        is_from_0 = begins is not None and begins.shape == strides.shape and begins[entry] == 0
+        return (has("begin", entry) or is_from_0) and has("end", entry) and strides[entry] == 1
+
+    entries = range(len(strides))
+    spanned = len(names) - sum(not has("ellipsis", e) and not has("new_axis", e) for e in entries)
+    if spanned < 0 or sum(has("ellipsis", entry) for entry in entries) > 1:
         return None
-    left, result = list(names), []
-    for at, (ellipsis, new, shrinks, from_start, to_end) in enumerate(specs):
-        if ellipsis:
-            result += [left.pop(0) for _ in range(spanned)]
-        elif new:
+    left, result = iter(names), list[str]()
+    for entry in entries:
+        if has("ellipsis", entry):
+            result += islice(left, spanned)
+        elif has("new_axis", entry):
             result.append("1")
         else:
-            from_start |= begins is not None and begins.shape == strides.shape and begins[at] == 0
-            name = left.pop(0)
-            result += [] if shrinks else [name if from_start & to_end and strides[at] == 1 else "?"]
-    return mapped(node, f"{''.join(names)},_->{''.join(result + left)}")
+            name = next(left)
+            if not has("shrink_axis", entry):
+                result.append(name if takes_all(entry) else "?")
+    return mapped(node, f"{''.join(names)},_->{''.join([*result, *left])}")
 
 
 def reshaped(node: Node) -> AxisMap | None:
@@ -157,21 +167,24 @@ def reshaped(node: Node) -> AxisMap | None:
     source, target = node.inputs[0].shape, node.output.shape
     if source is None or target is None:
         return None
+    if not product(source.usual) == product(target.usual) != 0:
+        return mapped(node, f"{'?' * len(source)},_->{'?' * len(target)}")
+    # For each of the two sides, and each axis: what is left of its size, and its factors so far.
     rest = [list(source.usual), list(target.usual)]
     tokens = [["" for _ in side] for side in rest]
-    names, sizes = iter(letters(sum(map(len, rest)))), dict[str, Dim | None]()
-    may_cut = product(rest[0]) == product(rest[1]) != 0
-    while may_cut and all(left := [[a for a, s in enumerate(side) if s != 1] for side in rest]):
-        ends = [side[axes[0]] for side, axes in zip(rest, left, strict=True)]
-        common = next((s for s in ends if all(quotient(end, s) for end in ends)), None)
+    names, sizes = iter(letters(len(source) + len(target))), dict[str, Dim | None]()
+    while all(uncut := [[axis for axis, size in enumerate(side) if size != 1] for side in rest]):
+        firsts = [side[axes[0]] for side, axes in zip(rest, uncut, strict=True)]
+        common = next((size for size in firsts if all(quotient(f, size) for f in firsts)), None)
         # Without one, such as in [6, 4] and [4, 6], the shortest equal runs are needed whole.
-        runs = [axes[:1] for axes in left] if common else _equal_runs(rest, left)
-        sizes[name := next(names)] = common
+        runs = [axes[:1] for axes in uncut] if common else _equal_runs(rest, uncut)
+        name = next(names)
+        sizes[name] = common
         for side, side_tokens, run in zip(rest, tokens, runs, strict=True):
             for axis in run:
                 side[axis] = (quotient(side[axis], common) or 1) if common else 1
                 side_tokens[axis] += name if common else "?"
-    before, after = ("".join(f"({t})" if may_cut else "?" for t in side) for side in tokens)
+    before, after = ("".join(f"({factors})" for factors in side) for side in tokens)
     return mapped(node, f"{before},_->{after}", sizes=sizes)
 
 
@@ -180,9 +193,11 @@ def broadcast_to(node: Node) -> AxisMap | None:
     if before is None or after is None or len(before) > len(after):
         return None
     names = letters(len(after))
-    pairs = zip(names[::-1], before[::-1], after[::-1], strict=False)
-    operand = "".join(name if a == b else "1" if a == 1 else "?" for name, a, b in pairs)
-    return mapped(node, f"{operand[::-1]},_->{''.join(names)}")
+    operand = ""
+    for axis, size in enumerate(before, len(after) - len(before)):
+        stretched = "1" if size == 1 else "?"
+        operand += names[axis] if size == after[axis] else stretched
+    return mapped(node, f"{operand},_->{''.join(names)}")
 
 
 def counted(node: Node) -> AxisMap | None:

@@ -53,7 +53,8 @@ class AxisMap:
         """For each result its sizes, with None for those that do not follow from the operands'."""
         seen: dict[Factor, list[Dim]] = {}
         for axes, value in zip(self.operands, node.inputs, strict=True):
-            for axis, size in zip(axes or (), (axes and value.shape) or (), strict=False):
+            shape = value.shape if axes else None
+            for axis, size in zip(axes or (), shape or (), strict=False):
                 if len(axis) == 1 and axis[0].role is not Role.WINDOW:
                     seen.setdefault(axis[0], []).append(size)
 

@@ -43,7 +43,8 @@ def returns_results(call: Node, function: Function) -> bool:
 
 
 def passed_shapes(call: Node) -> Shapes:
-    return [value.shape for value in call.inputs[call.op in ops.CONDITIONALS :]]
+    passed = call.inputs[1:] if call.op in ops.CONDITIONALS else call.inputs
+    return [value.shape for value in passed]
 
 
 @contextmanager
@@ -76,10 +77,12 @@ def returned_sizes(call: Node, functions: list[Function]) -> list[list[Dim | Non
     """A size that arises inside may be another in each call, so it is left open."""
     with as_called(call, functions) as (passed, results):
         given = factorize(size for shape in passed for size in shape or ())[1].keys()
-    return [
-        None if shape is None else [s if factorize([s])[1].keys() <= given else None for s in shape]
-        for shape in results
-    ]
+
+    def from_outside(size: Dim) -> Dim | None:
+        _, symbols = factorize([size])
+        return size if symbols.keys() <= given else None
+
+    return [None if shape is None else list(map(from_outside, shape)) for shape in results]
 
 
 def _common(shapes: Shapes, is_loop: bool) -> Shape | None:

@@ -10,11 +10,15 @@ from tfgraft_api.graph.axes.axis_map import AxisMap, letters, mapped
 if TYPE_CHECKING:
     from tfgraft_api.graph.node import Node
 
+_SAME = "...->..."
+
 
 def matrix_product(node: Node) -> AxisMap | None:
     flags = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
-    left, right = ("ki" if node.attrs[flags[0]] else "ik"), ("jk" if node.attrs[flags[1]] else "kj")
-    run, broadcasting = "..." * (node.op != "MatMul"), "." * (node.op != "BatchMatMul")
+    left = "ki" if node.attrs[flags[0]] else "ik"
+    right = "jk" if node.attrs[flags[1]] else "kj"
+    run = "" if node.op == "MatMul" else "..."
+    broadcasting = "" if node.op == "BatchMatMul" else "."
     return mapped(node, f"{run}{left},{run}{right}->{run}ij", summed="k", broadcasting=broadcasting)
 
 
@@ -41,8 +45,8 @@ def windowed(node: Node) -> AxisMap | None:
     if node.op in ops.POOLS:
         sizes, others, channels = dict(zip(image, attrs["ksize"], strict=False)), "", "c"
     else:
-        shape = node.inputs[1].constant and node.inputs[1].shape
-        sizes = {"b": 1, **dict(zip(pixels, shape or (), strict=False))}
+        weights = node.inputs[1].constant
+        sizes = {"b": 1, **dict(zip(pixels, weights.shape if weights else (), strict=False))}
         # With groups, the filter has fewer channels than the image, and its outputs are not alike.
         others, channels = f",{'?' * len(pixels)}ko", "o"
         if node.op == "DepthwiseConv2dNative":
@@ -51,7 +55,9 @@ def windowed(node: Node) -> AxisMap | None:
     pads = attrs.get("explicit_paddings", ())
     padded = {name for at, name in enumerate(image) if any(pads[2 * at : 2 * at + 2])}
     plain = {name for name in image if sizes.get(name) == 1 == strides.get(name)} - padded
-    window = "".join(name for name in image if name not in plain and (name != "c" or not others))
+    if node.op in ops.CONVOLUTIONS:
+        plain.add("c")  # No window moves along the channels.
+    window = "".join(name for name in image if name not in plain)
     text = f"{image}{others}->{_image(node, pixels, channels)}"
     return mapped(node, text, window=window, whole="mo")
 
@@ -98,9 +104,9 @@ def compared(node: Node) -> AxisMap | None:
 def selected(node: Node) -> AxisMap | None:
     """The condition of a `Select` is a scalar, has the shape of the others, or picks their rows."""
     rank = node.inputs[0].rank
-    return mapped(
-        node, {0: ",...->...", 1: "n,n...->n..."}.get(-1 if rank is None else rank, _SAME)
-    )
+    if rank == 0:
+        return mapped(node, ",...->...")
+    return mapped(node, "n,n...->n..." if rank == 1 else _SAME)
 
 
 def each_to_its_own(node: Node) -> AxisMap | None:
@@ -131,7 +137,7 @@ def segments(node: Node) -> AxisMap | None:
     if (rank := node.inputs[1].rank) is None:
         return None
     ids = "".join(letters(rank))
-    return mapped(node, f"{ids}...,{ids},_->?...", summed=ids * node.op.endswith("Sum"))
+    return mapped(node, f"{ids}...,{ids},_->?...", summed=ids if node.op.endswith("Sum") else "")
 
 
 def parsed(node: Node) -> AxisMap | None:
@@ -143,9 +149,6 @@ def parsed(node: Node) -> AxisMap | None:
     is_dense = len(dense) == len(node.outputs) and all(s is not None and s.size for s in shapes)
     whole = "" if is_dense and names is not None and not names.size else "."
     return mapped(node, f"...,_->{','.join([*['_'] * 3 * sparse, *dense, '_'])}", whole=whole)
-
-
-_SAME = "...->..."
 
 
 def _image(node: Node, pixels: str, channels: str) -> str:
