@@ -55,6 +55,8 @@ class StandIn:
     def _is_opaque(self, node: Node) -> bool:
         if node.tensor is not None and node.tensor.size > self._largest:
             return True
+        if _may_give_a_scalar(node):
+            return True
         if node.is_pure or _reference(node):
             return False
         is_unknown = not ops.is_registered(node.op) or node.op.startswith("_")
@@ -137,6 +139,13 @@ def _source_attrs(dtype: DType, sizes: tuple[int | None, ...] | None) -> Attribu
 
 def _reference(node: Node) -> Function | None:
     return reference_of(node) if node.outputs and not node.is_fed else None
+
+
+def _may_give_a_scalar(node: Node) -> bool:
+    """Python's `==` does for sizes that do not broadcast. Inference assumes unknown ones do."""
+    if node.op not in ("Equal", "NotEqual") or node.attrs["incompatible_shape_error"]:
+        return False
+    return not any(value.constant and value.constant.size == 1 for value in node.inputs)
 
 
 def _may_be_resized(node: Node) -> bool:

@@ -123,13 +123,13 @@ def _images(value: Value) -> list[Value]:
     images = []
     for operand, axes in zip(value.inputs, found.operands, strict=True):
         places = [at for at, axis in enumerate(axes or ()) if set(axis) & set(pixels)]
-        if operand.constant and all(operand.constant.shape[at] == 1 for at in places):
+        constant = operand.constant
+        if not places or (constant and all(constant.shape[at] == 1 for at in places)):
             continue
-        if places:
-            is_image = axes and len(axes) == 4 and axes[1:3] == result[1:3] and not operand.constant
-            if not is_image or operand.dtype != "float32":
-                return []
-            images.append(operand)
+        is_image = axes is not None and len(axes) == 4 and axes[1:3] == result[1:3]
+        if constant or not is_image or operand.dtype != "float32":
+            return []
+        images.append(operand)
     return images
 
 

@@ -175,10 +175,9 @@ class ShapeCache:
             if value.node.op not in ops.INPUTS:
                 value.inferred_shape = shape
             known = self._shapes.get(value) or value.inferred_shape
-            for theirs, ours in zip(
-                shape or (), () if known is shape else known or (), strict=False
-            ):
-                self._own_names.setdefault(theirs, ours)
+            if shape and known and known is not shape:
+                for theirs, ours in zip(shape, known, strict=False):
+                    self._own_names.setdefault(theirs, ours)
 
     def _note(self, value: Value, sizes: bool) -> None:
         journal = self._graph.library.journal

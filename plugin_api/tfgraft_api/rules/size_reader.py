@@ -86,14 +86,20 @@ class SizeReader:
         return None if spelling is None else spelling.expression
 
     def _scalars(self, sizes: Sequence[Dim], at: Value, dtype: DType) -> list[Spelling] | None:
-        found = (Spelling(s) if isinstance(s, int) else self.scalar(s, at, dtype) for s in sizes)
-        return parts if len(parts := list(filter(None, found))) == len(sizes) else None
+        parts = []
+        for size in sizes:
+            part = Spelling(size) if isinstance(size, int) else self.scalar(size, at, dtype)
+            if part is None:
+                return None
+            parts.append(part)
+        return parts
 
     def _source(self, size: Dim, at: Value) -> _Source | None:
         found = bottom_up(at.node, lambda n: [v.node for v in _operands(n)], self._all, self._above)
         if (source := found.get(size)) is None or source.tensor.node.is_removed:
             return None
-        return source if (source.tensor.shape or ())[source.axis :][:1] == (size,) else None
+        shape = source.tensor.shape or ()  # This read sets the guard.
+        return source if source.axis < len(shape) and shape[source.axis] == size else None
 
     def _all(self, node: Node) -> Mapping[Dim, _Source]:
         return reduce(_merged, map(self._with_own, _operands(node)), {})
@@ -106,7 +112,9 @@ class SizeReader:
         for axis, size in enumerate(value.likely_shape or ()):
             if isinstance(size, Symbol) and size not in above:
                 own.setdefault(size, _Source(value, axis))
-        return {**above, **own} if own and len(above) < _MOST_SOURCES else own or above
+        if not own:
+            return above
+        return {**above, **own} if len(above) < _MOST_SOURCES else own
 
 
 def _operation(op_type: str, *operands: Replacement, **attrs: object) -> Expr:

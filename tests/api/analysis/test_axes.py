@@ -66,13 +66,15 @@ def test_sizes_that_may_broadcast_are_not_equal():
 
 
 @pytest.mark.parametrize(
-    ("other", "is_sure"), [("0.0", True), ("Neg(x)", True), ("[1.0, 2.0]", False)]
+    ("other", "is_sure"),
+    [("0.0", True), ("Neg(x)", True), ("[1.0, 2.0]", False), ("ConcatV2([x, x], 0)", False)],
 )
 def test_a_comparison_that_takes_any_shapes_may_give_a_scalar(other, is_sure):
     graph, _ = opened(
         f"x = Placeholder(float32[None]); y = Equal(x, {other}, incompatible_shape_error=False)"
     )
     assert (analysis.axis_map(graph["y"]) is not None) == is_sure
+    assert graph.value("y").shape == (graph.value("x").shape if is_sure else None)
 
 
 def test_an_op_that_drops_an_axis_cannot_have_its_axes_moved():
