@@ -22,8 +22,8 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 from tensorflow.core.framework.tensor_shape_pb2 import TensorShapeProto
 from tensorflow.python.eager import context
 
-from tfgraft.execution.loaders import Dims
 from tfgraft.model.graph_defs import names_called
+from tfgraft.model.shapes import Dims
 from tfgraft_api import ops, reachable
 
 

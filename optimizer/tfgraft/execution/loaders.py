@@ -22,12 +22,12 @@ from tensorflow.python.eager import context
 from tensorflow.python.saved_model import loader_impl, nested_structure_coder
 
 from tfgraft.execution.sessions import as_array, session_config
+from tfgraft.model.shapes import Dims
 from tfgraft.model.signature_defs import SPARSE_PARTS
 from tfgraft.runtime.memory import limit_memory, release_memory
 from tfgraft_api import Code, StatusError
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
-Dims: TypeAlias = tuple[int | None, ...] | None
 
 _STACK_BYTES = 8 * 2**20
 _TRACE_LINE = re.compile(r"\s*(Graph execution error|Detected at|File \"|<stack|Node: '|\[\[)")

@@ -16,7 +16,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.framework import kernels
 
 from tfgraft.execution import loaders
-from tfgraft.execution.loaders import Arrays, Dims, Loader, ModelFolder, Request, SetupStep
+from tfgraft.execution.loaders import Arrays, Loader, ModelFolder, Request, SetupStep
 from tfgraft.execution.sanitizing import REFUSED_OP, REFUSED_PATH, empty_functions, sanitize
 from tfgraft.execution.sessions import configure_calls, is_wide
 from tfgraft.execution.xla_modules import CALL_MODULE, modules_in, only_computes
@@ -24,6 +24,7 @@ from tfgraft.model.checkpoint import checkpoint_files
 from tfgraft.model.folder import VARIABLES_PREFIX, model_files
 from tfgraft.model.graph_defs import bodies
 from tfgraft.model.model import Format, StoredModel
+from tfgraft.model.shapes import Dims
 from tfgraft.plugins.native.library import load_kernels
 from tfgraft.runtime import onednn
 from tfgraft.runtime.scratch import Scratch

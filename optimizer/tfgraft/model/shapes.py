@@ -28,7 +28,7 @@ from tfgraft_api import (
     reachable,
 )
 
-Sizes: TypeAlias = tuple[int | None, ...] | None
+Dims: TypeAlias = tuple[int | None, ...] | None
 """None for an unknown size or rank."""
 
 # Each round infers a whole graph, and gets past at least one more call that feeds another.
@@ -38,7 +38,7 @@ _MOST_ROUNDS = 6
 class Known(NamedTuple):
     """What is known of a value. Of a variable's handle, that is the variable's shape and type."""
 
-    sizes: Sizes = None
+    sizes: Dims = None
     held: DType | None = None
 
 
@@ -50,7 +50,7 @@ class Trace:
     known: dict[Value, Known] = field(default_factory=dict)
     callees: dict[Node, list[Trace]] = field(default_factory=dict)
 
-    def sizes(self, value: Value) -> Sizes:
+    def sizes(self, value: Value) -> Dims:
         return self.known.get(value, Known()).sizes
 
 
@@ -132,12 +132,12 @@ def trace_everything(library: Library) -> dict[Value, Known]:
     return known
 
 
-def sizes_of(shape: Shape | TensorShapeProto | None) -> Sizes:
+def sizes_of(shape: Shape | TensorShapeProto | None) -> Dims:
     known = Shape.from_proto(shape) if isinstance(shape, TensorShapeProto) else shape
     return None if known is None else tuple(known.as_list())
 
 
-def filled(sizes: Sizes, others: Sizes) -> Sizes:
+def filled(sizes: Dims, others: Dims) -> Dims:
     """`sizes`, with what it leaves open taken from `others`."""
     if sizes is None or others is None or len(sizes) != len(others):
         return others if sizes is None else sizes

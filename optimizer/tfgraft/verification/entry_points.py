@@ -14,9 +14,10 @@ from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 
 from tfgraft.execution.allowlist import RANDOM, RESTORERS, STATE_WRITERS, any_in
 from tfgraft.execution.graph_index import GraphIndex, TensorName, dims_of
-from tfgraft.execution.loaders import Dims, Loader, SavedFunction
+from tfgraft.execution.loaders import Loader, SavedFunction
 from tfgraft.execution.sandbox import Sandbox
 from tfgraft.model.options import Options
+from tfgraft.model.shapes import Dims
 from tfgraft.model.signature_defs import dense_tensors
 from tfgraft_api import ops
 

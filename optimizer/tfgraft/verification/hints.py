@@ -10,7 +10,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfgraft.execution.graph_index import TensorName
-from tfgraft.execution.loaders import Dims
+from tfgraft.model.shapes import Dims
 from tfgraft.verification.encoded import Encoder, encoder_for
 from tfgraft.verification.keys import KeyUses, key_uses
 from tfgraft.verification.tracing import Traced, Use, VariableReader, uses_of

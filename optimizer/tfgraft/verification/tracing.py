@@ -12,8 +12,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from tfgraft.execution.graph_index import dims_of
-from tfgraft.execution.loaders import Dims
-from tfgraft.model.shapes import sizes_of
+from tfgraft.model.shapes import Dims, sizes_of
 from tfgraft_api import Graph, Node, StatusError, Value, ops, reachable
 from tfgraft_api.analysis.flow import Operand, functions_run
 from tfgraft_api.graph.checks import problem

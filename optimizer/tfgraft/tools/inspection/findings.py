@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tfgraft.model.formatting import PlainData
-from tfgraft.model.shapes import Sizes
+from tfgraft.model.shapes import Dims
 from tfgraft.tools.inspection.flops import Flops
 
 
@@ -16,7 +16,7 @@ class TensorSummary:
     tensor: str
     dtype: str | None
     """None for the output of an unregistered op."""
-    shape: Sizes
+    shape: Dims
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Weight:
     name: str
     function: str | None
     dtype: str
-    shape: Sizes
+    shape: Dims
     bytes: int | None
 
 

@@ -15,7 +15,7 @@ from tfgraft.model.folder import asset_files
 from tfgraft.model.opening import open_graph
 from tfgraft.model.options import PathLike
 from tfgraft.model.reading import Source, read_model
-from tfgraft.model.shapes import Known, Sizes, Tracer, filled, sizes_of
+from tfgraft.model.shapes import Dims, Known, Tracer, filled, sizes_of
 from tfgraft.model.signature_defs import DEFAULT_SIGNATURE, dense_tensors, signature_names
 from tfgraft.plugins.contract import check_input
 from tfgraft.tools.inspection import contents, endpoints, flops
@@ -129,7 +129,7 @@ class _Survey:
         name: str,
         inputs: Mapping[str, Value],
         outputs: Mapping[str, Value],
-        declared: Mapping[Value, Sizes],
+        declared: Mapping[Value, Dims],
     ) -> Signature:
         def tensor(key: str, value: Value) -> TensorSummary:
             sizes = filled(self._as_declared.sizes(value), declared.get(value))
@@ -152,13 +152,13 @@ class _Survey:
         graph = self._graph
         return {key: graph.value(name) for key, name in names if name and graph[name].outputs}
 
-    def _declared(self, infos: Mapping[str, TensorInfo]) -> dict[Value, Sizes]:
+    def _declared(self, infos: Mapping[str, TensorInfo]) -> dict[Value, Dims]:
         dense = {key: value for key, value in self._values(infos).items() if key in infos}
         # Old exporters leave the shape out, which reads as a scalar's.
         return {value: sizes_of(infos[key].tensor_shape) or None for key, value in dense.items()}
 
 
-def _batch_of_one(sizes: Sizes) -> Known:
+def _batch_of_one(sizes: Dims) -> Known:
     return Known((1, *sizes[1:]) if sizes and sizes[0] is None else sizes)
 
 
