@@ -15,7 +15,7 @@ import tfgraft
 from benchmarks.page import chromium
 from tests.host.commands import MARKUP, graph_def, real_model_paths
 from tests.host.model.builders import MODELS
-from tests.passes.test_recurrent import OUTPUTS, lstm_cell, recurrent_graph
+from tests.passes.recurrent.test_recurrent import OUTPUTS, lstm_cell, recurrent_graph
 
 pytestmark = pytest.mark.slow
 

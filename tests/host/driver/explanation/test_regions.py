@@ -6,7 +6,7 @@ import tensorflow as tf
 import tfgraft
 from tests.host.commands import graph_def
 from tests.host.model.builders import MODELS
-from tests.passes.test_recurrent import OUTPUTS, gru_cell, lstm_cell, recurrent_graph
+from tests.passes.recurrent.test_recurrent import OUTPUTS, gru_cell, lstm_cell, recurrent_graph
 
 
 def fused(cell=None, **sizes):

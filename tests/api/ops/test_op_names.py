@@ -9,7 +9,7 @@ import pytest
 from tensorflow.core.framework.op_def_pb2 import OpList
 from tensorflow.python.client import pywrap_tf_session
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 FILES = sorted(
     path for part in ("optimizer", "passes", "plugin_api") for path in (ROOT / part).rglob("*.py")
 )

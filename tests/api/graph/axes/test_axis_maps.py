@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tests.api.analysis.axis_cases import CASES
+from tests.api.graph.axes.axis_cases import CASES
 from tfgraft.execution.sessions import as_array, session_config
 from tfgraft.model.graph_defs import bodies
 from tfgraft.model.reading import read_model
