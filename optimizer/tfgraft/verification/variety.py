@@ -60,7 +60,10 @@ class Variety:
         is_batch = array.ndim and any(
             shapes.get(k, ())[:1] == array.shape[:1] for k in self._batched
         )
-        return bool(is_batch) and _differ_where_both_are(array[:-1], array[1:])
+        if not is_batch:
+            return False
+        rows = _without_row_numbers(array)
+        return _differ_where_both_are(rows[:-1], rows[1:])
 
 
 def is_blank(array: NDArray[Any]) -> bool:
@@ -68,6 +71,14 @@ def is_blank(array: NDArray[Any]) -> bool:
     if not is_informative(array):
         return True
     return not array.item() if array.size == 1 else bool((array == array.flat[:1]).all())
+
+
+def _without_row_numbers(array: NDArray[Any]) -> NDArray[Any]:
+    """A detector may list each image's index, even where it found nothing."""
+    if array.dtype.kind not in "fiu" or len(array) < 2:
+        return array
+    numbers = np.arange(len(array)).reshape(-1, *[1] * (array.ndim - 1))
+    return np.where((array == numbers).all(axis=0), array.dtype.type(0), array)
 
 
 def _answer(feeds: Arrays, array: NDArray[Any]) -> _Answer:

@@ -32,8 +32,9 @@ from tfgraft_api.graph.tensor import Array, Tensor
 
 _FACTORS = QUOTIENTS | {"Mul"}
 _FOLDABLE = ops.PURE | ops.VARIABLE_READS | ops.FORWARDERS
-_SPECIAL_CASED = {"FloorDiv": (1,), "TruncateDiv": (0, 1), "Pow": (1,)}
-"""With a constant 1 the first two stop rounding, and `x ** 0.5` is unlike a root at -inf."""
+_SPECIAL_CASED = {"FloorDiv": (1,), "TruncateDiv": (0, 1), "Pow": (1,), "QuantizeV2": (0,)}
+"""With a constant 1 the first two stop rounding, and `x ** 0.5` is unlike a root at -inf.
+oneDNN quantizes in its own way, but leaves constants to TensorFlow's kernel."""
 _KEEP_SIZES = ops.VIEWS | ops.VARIABLE_READS | ops.FORWARDERS | {"Cast", "Neg"}
 _ARITHMETIC = SUMS | _FACTORS | {"Pow", "Log"}
 _LARGE = 256

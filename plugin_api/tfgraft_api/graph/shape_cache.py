@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tfgraft_api import ops
 from tfgraft_api.graph.axes import bodies, elements
-from tfgraft_api.graph.axes.elements import Sizes
+from tfgraft_api.graph.axes.elements import SizeArray
 from tfgraft_api.graph.axes.table import ALWAYS_BROADCASTING, MAPPERS, SAME_SHAPE
 from tfgraft_api.graph.order import bottom_up
 from tfgraft_api.graph.shape import Shape
@@ -54,7 +54,7 @@ class ShapeCache:
         self._put_off: Callable[[], Mapping[Value, Shape | None]] | None = None
         self._is_noting = True
         self._shapes: dict[Value, Shape | None] = {}
-        self._elements: dict[Value, Sizes | None] = {}
+        self._elements: dict[Value, SizeArray | None] = {}
         self._own_names: dict[Dim, Dim] = {}
         """What each of TensorFlow's symbols is in our terms."""
         self._returned: dict[Hashable, Sequence[Sequence[Dim | None] | None]] = {}
@@ -75,7 +75,7 @@ class ShapeCache:
             self._note(value, sizes)
         return shape
 
-    def read_elements(self, value: Value) -> Sizes | None:
+    def read_elements(self, value: Value) -> SizeArray | None:
         if (tensor := value.constant) is not None:
             return elements.of_constant(tensor)
         if not elements.may_hold_sizes(value):

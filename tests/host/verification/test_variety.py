@@ -26,6 +26,8 @@ def detector(threshold):
     [
         X + f"y = {NEVER}",
         X + f"y = SelectV2({NEVER}, x, [-1.0, 0.0, 1.0, nan])",
+        X + f"found = SelectV2({NEVER}, x, -1.0); row = Cumsum(OnesLike(x), 0, exclusive=True); "
+        "y = ConcatV2([row, found], 1)",
         X + f"y = Size(Where({NEVER}))",
         X + f'y = SelectV2({NEVER}, "cat", "unknown")',
         X + "y = Softmax(AddV2(Tanh(x), [40.0, 0.0, 0.0, 0.0]))",

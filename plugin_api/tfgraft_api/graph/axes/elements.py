@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _MAX_ELEMENTS = 64
 
-Sizes: TypeAlias = Array
+SizeArray: TypeAlias = Array
 """An object array of rank 0 or 1. Each element is an int, a `Symbol`, or None for "anything".
 
 A symbol is a size of some tensor, so it is never negative.
@@ -31,7 +31,7 @@ SPELLED_BY = {
 """For each op that is told the shape of its result, by which operand."""
 
 
-def sizes_in(value: Value) -> Sizes | None:
+def sizes_in(value: Value) -> SizeArray | None:
     """The elements of an int32 or int64 scalar or vector, or None if their count is unknown."""
     return value.node.graph.shapes.read_elements(value)
 
@@ -47,11 +47,11 @@ def may_hold_sizes(value: Value) -> bool:
     return (value.dtype is tf.int32 or value.dtype is tf.int64) and value.op in _EVALUATORS
 
 
-def evaluate(value: Value) -> Sizes | None:
+def evaluate(value: Value) -> SizeArray | None:
     return _EVALUATORS[value.op](value)
 
 
-def of_constant(tensor: Tensor) -> Sizes | None:
+def of_constant(tensor: Tensor) -> SizeArray | None:
     is_small = len(tensor.shape) <= 1 and tensor.size <= _MAX_ELEMENTS
     is_index = tensor.dtype is tf.int32 or tensor.dtype is tf.int64
     return tensor.array.astype(object) if is_small and is_index else None
@@ -81,11 +81,11 @@ def cannot_fail(reshape: Value) -> bool:
     return source.product == product(size for size in target if size is not None)
 
 
-def _array(elements: object) -> Sizes:
+def _array(elements: object) -> SizeArray:
     return np.array(elements, dtype=object)
 
 
-def _shape(value: Value) -> Sizes | None:
+def _shape(value: Value) -> SizeArray | None:
     shape = value.inputs[value.port].shape
     if shape is None or not all(_fits(size, value) for size in shape):
         return None
@@ -97,7 +97,7 @@ def _fits(size: Dim | None, value: Value) -> bool:
     return size is None or -limit <= factorize([size])[0] < limit
 
 
-def _strided_slice(value: Value) -> Sizes | None:
+def _strided_slice(value: Value) -> SizeArray | None:
     attrs = value.attrs
     bounds = [bound.constant for bound in value.inputs[1:]]
     if attrs["ellipsis_mask"] or attrs["new_axis_mask"]:
@@ -114,7 +114,7 @@ def _strided_slice(value: Value) -> Sizes | None:
     return sizes[start:stop:stride] if stride > 0 else None
 
 
-def _slice(value: Value) -> Sizes | None:
+def _slice(value: Value) -> SizeArray | None:
     sizes, (begin, count) = _vector(value.inputs[0]), map(known_sizes, value.inputs[1:])
     if sizes is None or begin is None or count is None or not begin.shape == count.shape == (1,):
         return None
@@ -122,7 +122,7 @@ def _slice(value: Value) -> Sizes | None:
     return sizes[begin[0] : end] if 0 <= begin[0] <= end <= len(sizes) else None
 
 
-def _gather(value: Value) -> Sizes | None:
+def _gather(value: Value) -> SizeArray | None:
     sizes, indices = _vector(value.inputs[0]), known_sizes(value.inputs[1])
     if sizes is None or indices is None or value.attrs.get("batch_dims"):
         return None
@@ -131,7 +131,7 @@ def _gather(value: Value) -> Sizes | None:
     return _array(sizes[indices])
 
 
-def _pack(value: Value) -> Sizes | None:
+def _pack(value: Value) -> SizeArray | None:
     parts = [sizes_in(part) for part in value.inputs[:_MAX_ELEMENTS]]
     # The parts must all have one shape, so one scalar among them makes them all scalars.
     ranks = {part.ndim for part in parts if part is not None}
@@ -140,14 +140,14 @@ def _pack(value: Value) -> Sizes | None:
     return _array([None if part is None else part.item() for part in parts])
 
 
-def _unpack(value: Value) -> Sizes | None:
+def _unpack(value: Value) -> SizeArray | None:
     sizes = _vector(value.inputs[0])
     if sizes is None or len(sizes) != value.attrs["num"] or value.attrs["axis"] not in (0, -1):
         return None
     return _array(sizes[value.port])
 
 
-def _concat(value: Value) -> Sizes | None:
+def _concat(value: Value) -> SizeArray | None:
     *inputs, axis = value.inputs
     parts = []
     for part in inputs:
@@ -157,23 +157,23 @@ def _concat(value: Value) -> Sizes | None:
     return _array(parts) if _is_axis_zero(axis) and len(parts) <= _MAX_ELEMENTS else None
 
 
-def _cast(value: Value) -> Sizes | None:
+def _cast(value: Value) -> SizeArray | None:
     # A size beyond int32 would wrap; no real tensor has one along a single axis.
     sizes = sizes_in(value.inputs[0])
     return sizes if sizes is not None and all(_fits(s, value) for s in sizes.flat) else None
 
 
-def _size(value: Value) -> Sizes | None:
+def _size(value: Value) -> SizeArray | None:
     shape = value.inputs[0].shape
     return None if shape is None else _array(_multiply(list(shape), value))
 
 
-def _expand_dims(value: Value) -> Sizes | None:
+def _expand_dims(value: Value) -> SizeArray | None:
     size = _scalar(value.inputs[0])
     return None if size is None or not _is_axis_zero(value.inputs[1]) else _array([size])
 
 
-def _product(value: Value) -> Sizes | None:
+def _product(value: Value) -> SizeArray | None:
     sizes = _vector(value.inputs[0])
     if sizes is None or not _is_axis_zero(value.inputs[1]):
         return None
@@ -181,14 +181,14 @@ def _product(value: Value) -> Sizes | None:
     return _array([total] if value.attrs["keep_dims"] else total)
 
 
-def _mul(value: Value) -> Sizes | None:
+def _mul(value: Value) -> SizeArray | None:
     left, right = map(sizes_in, value.inputs)
     if left is None or right is None or left.ndim or right.ndim:
         return None
     return _array(_multiply([left.item(), right.item()], value))
 
 
-def _maximum(value: Value) -> Sizes | None:
+def _maximum(value: Value) -> SizeArray | None:
     if (least := value.inputs[1]).op != "Sub":
         return None
     size, one, other = map(_scalar, (value.inputs[0], *least.inputs))
@@ -214,7 +214,7 @@ def _scalar(value: Value) -> Dim | None:
     return None if sizes is None or sizes.ndim else sizes.item()
 
 
-def _vector(value: Value) -> Sizes | None:
+def _vector(value: Value) -> SizeArray | None:
     sizes = sizes_in(value)
     return sizes if sizes is not None and sizes.ndim == 1 else None
 
@@ -224,7 +224,7 @@ def _is_axis_zero(*axes: Value) -> bool:
     return all(t is not None and t.size == 1 and t.array.item() in (0, -1) for t in tensors)
 
 
-_EVALUATORS: dict[str, Callable[[Value], Sizes | None]] = {
+_EVALUATORS: dict[str, Callable[[Value], SizeArray | None]] = {
     "Shape": _shape,
     "ShapeN": _shape,
     "StridedSlice": _strided_slice,

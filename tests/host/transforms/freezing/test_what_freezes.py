@@ -228,3 +228,17 @@ def test_a_graph_def_keeps_what_fills_the_tables_of_its_outputs(tmp_path):
         assert session.run("y:0", {"x:0": keys}).tolist() == [6, 8]
     assert {"Neg", "LookupTableInsertV2"}.isdisjoint(result.report.after.ops)
     assert tfgraft.optimize(graph_def, outputs=["other"], verify=False).report.after.nodes == 2
+
+
+def test_a_variable_that_is_quantized_stays_one(tmp_path):
+    """oneDNN's kernel gives other integers than TensorFlow's, which gets all constants."""
+    net = tf.Module()
+    net.table, net.scale = tf.Variable(weights(3), name="table"), tf.Variable(3.0, name="scale")
+
+    @tf.function(input_signature=[ROWS])
+    def serve(x):
+        levels, _, _ = tf.quantization.quantize(net.table, -2.0, 2.0, tf.quint8, mode="MIN_FIRST")
+        return x * net.scale, levels
+
+    tf.saved_model.save(net, tmp_path / "in", signatures=serve)
+    assert convert(tmp_path / "in", tmp_path / "out").frozen_variables == ["scale"]
