@@ -13,7 +13,7 @@ demo: setup
 	$(BIN)/tfgraft optimize fixtures/models/tiny_cnn build/tiny_cnn --force
 
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(or $(ARGS),--numprocesses 2 --dist loadfile)
 
 test-slow: setup
 	$(BIN)/pytest -m slow $(ARGS)
