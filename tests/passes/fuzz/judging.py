@@ -18,6 +18,7 @@ from tfgraft.testing.running import Outcome, Plan, Trial, first_line
 from tfgraft.tools.conformance.cases import Case
 from tfgraft_api import StatusError, ancestors
 
+_REPEATS = 50
 _REFUSALS = (ValueError, tf.errors.OpError)
 _FEATURES_BY_OP = {
     "conditionals": re.compile("(Stateless)?(If|Case)|Switch"),
@@ -119,11 +120,12 @@ def _compare(original, result, setting):
     for trial, want, got in zip(original.trials, original.outcomes, outcomes, strict=True):
         if not (found := problem(trial, want, got)):
             continue
-        # Grappler may change what the original gives. The result may then give the same.
-        if setting.grappler:
-            (usual,) = run(original.model, [trial], grappler=True)
-            if isinstance(usual, str) == isinstance(got, str) and not problem(trial, usual, got):
-                continue
+        # Grappler may change what the original gives, even to a race between a read and a write.
+        # The result may then give any answer that the original does.
+        usual = run(original.model, [trial] * _REPEATS, grappler=True) if setting.grappler else ()
+        alike = (each for each in usual if isinstance(each, str) == isinstance(got, str))
+        if any(not problem(trial, each, got) for each in alike):
+            continue
         raise Fault("results", found)
 
 
