@@ -120,8 +120,8 @@ def selected_for_a_gpu(meta_graph):
         node.device = "/job:localhost/replica:0/task:0/device:GPU:0"
         for index, dtype in enumerate(call.attr["Tin"].list.type):
             node.input.append(f"{node.name}_{index}")
-            attrs = {"dtype": {"type": dtype}, "shape": {"shape": {"unknown_rank": True}}}
-            probe.graph_def.node.add(name=node.input[-1], op="Placeholder", attr=attrs)
+            source = probe.graph_def.node.add(name=node.input[-1], op="Placeholder")
+            source.attr["dtype"].type, source.attr["shape"].shape.unknown_rank = dtype, True
         probe.collection_def["train_op"].node_list.value.append(node.name)
     config = v1.ConfigProto()
     config.graph_options.rewrite_options.function_optimization = RewriterConfig.OFF

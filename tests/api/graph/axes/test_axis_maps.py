@@ -21,7 +21,7 @@ from tfgraft_api.graph.axes.table import MAPPERS
 
 
 def example(*numbers):
-    feature = {"a": {"float_list": {"value": numbers}}} if numbers else {}
+    feature = {"a": tf.train.Feature(float_list={"value": numbers})} if numbers else {}
     return tf.train.Example(features={"feature": feature}).SerializeToString()
 
 
