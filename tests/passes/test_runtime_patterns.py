@@ -98,6 +98,11 @@ MISTAKEN = {
     "padded channels, scaled": padded([[0, 0], [1, 1], [1, 1], [0, 1]], 4, "Mul", 0.3),
     "a padded batch, plus 0": padded([[1, 0], [0, 0], [0, 0], [0, 0]], 3, "AddV2", 0.0),
     "scores of a second output": scores(1),
+    "scores whose scale has more axes": """
+        q = Placeholder(float32[2, 2, 3, 3]); mask = Placeholder(float32[2, 1, 1, 3])
+        variable = Const(float32[1, 1, 1, 1, 1](0.3))
+        y = AddV2(RealDiv(BatchMatMulV2(q, Neg(q)), variable), mask)
+    """,
     "scores that the mask broadcasts": scores(0).replace("[2, 2, 3, 6]", "[1, 2, 3, 6]"),
 }
 

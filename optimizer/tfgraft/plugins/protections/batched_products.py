@@ -1,10 +1,10 @@
 """Keeping oneDNN from fusing `matmul(a, b) * scale + addend` where it would get that wrong.
 
 A constant scale or divisor is enough for its pattern. It then reads the first output of whatever
-makes an operand, and cannot broadcast the product to the addend's shape.
+makes an operand, and cannot broadcast the product to the addend's shape or the scale's rank.
 """
 
-from tfgraft.plugins.protections.spellings import ADDS, operands, plain, scaling
+from tfgraft.plugins.protections.spellings import ADDS, adds_axes, operands, plain, scaling
 from tfgraft.transforms.barrier import add_barrier
 from tfgraft_api import Graph, Value
 
@@ -21,7 +21,8 @@ def protect_batched_products(graph: Graph) -> None:
             if product is term and not is_prescaled:
                 continue
             is_misread = addend.port or (is_prescaled and _unscaled(left).port)
-            if is_misread or _is_broadcast(product, addend):
+            is_widened = _has_wider_scale(term) or _has_wider_scale(left)
+            if is_misread or is_widened or _is_broadcast(product, addend):
                 add_barrier(total.inputs[index], [(total, index)])
 
 
@@ -29,6 +30,14 @@ def _unscaled(value: Value) -> Value:
     while step := scaling(value):
         value = step[0]
     return value
+
+
+def _has_wider_scale(value: Value) -> bool:
+    while step := scaling(value):
+        if adds_axes(value.node):
+            return True
+        value = step[0]
+    return False
 
 
 def _is_broadcast(product: Value, addend: Value) -> bool:
