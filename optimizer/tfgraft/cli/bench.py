@@ -21,6 +21,7 @@ def bench(
     inputs: shared.Inputs = None,
     outputs: shared.Outputs = None,
     tags: shared.Tags = None,
+    op_library: shared.OpLibrary = None,
     as_json: shared.Json = False,
 ) -> None:
     """Compare the latency, start-up time and size of two models."""

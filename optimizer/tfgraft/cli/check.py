@@ -31,6 +31,7 @@ def check(
     inputs: shared.Inputs = None,
     outputs: shared.Outputs = None,
     samples: shared.Samples = None,
+    op_library: shared.OpLibrary = None,
     as_json: shared.Json = False,
 ) -> None:
     """Try a plugin on random graphs and on your models, and shrink a graph that it gets wrong."""

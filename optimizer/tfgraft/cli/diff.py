@@ -13,6 +13,7 @@ from tfgraft.runtime.progress import announce
 def diff(
     a: Annotated[Path, shared.model_argument("A")],
     b: Annotated[Path, shared.model_argument("B")],
+    op_library: shared.OpLibrary = None,
     as_json: shared.Json = False,
 ) -> None:
     """List how two models differ in structure and weights. Exits 1 if they do."""
@@ -21,6 +22,6 @@ def diff(
         from tfgraft.tools.difference import models
 
         announce("Comparing")
-        found = models.diff(a, b)
+        found = models.diff(a, b, op_library=op_library or ())
     show_findings(found, render_diff, as_json)
     raise typer.Exit(0 if found.same else 1)

@@ -10,6 +10,7 @@ def inspect(
     model: shared.ModelPath,
     samples: shared.WorkloadSamples = None,
     set_shape: shared.WorkloadShapes = None,
+    op_library: shared.OpLibrary = None,
     as_json: shared.Json = False,
 ) -> None:
     """Show a model's inputs, outputs, ops and weights, and how to optimize it."""

@@ -44,6 +44,7 @@ def optimize(
     plugin_timeout: Annotated[
         float, flag("--plugin-timeout", "For each call into a compiled plugin.", RUN, "SECONDS")
     ] = Options.plugin_timeout,
+    op_library: shared.OpLibrary = None,
     passes: Annotated[list[str] | None, names_option("Only these built-in passes.", RUN)] = None,
     skip: Annotated[list[str] | None, names_option("Not these passes or plugins.", RUN)] = None,
     exact: Annotated[bool, flag("--exact", "Keep every bit of the results.", RUN)] = False,

@@ -10,6 +10,9 @@ import typer
 
 from tfgraft.model.options import Options
 
+_PATHS = ("plugins", "op_library")
+"""These may hold a comma."""
+
 
 class WeightType(StrEnum):
     FLOAT16 = "float16"
@@ -34,7 +37,7 @@ def keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
             given = {key: _sizes(text) for key, text in assignments(hint, given).items()}
         elif name in ("set_value", "rename", "plugin_options"):
             given = assignments(hint.removesuffix("s"), given)
-        elif isinstance(given, list) and name != "plugins":  # A plugin's path may hold a comma.
+        elif isinstance(given, list) and name not in _PATHS:
             given = _names(given)
         found[name] = given.value if isinstance(given, WeightType) else given
     return found
@@ -92,6 +95,12 @@ PluginOptions = Annotated[
     list[str] | None,
     flag(
         "--plugin-option", "An option for the plugins; NAME.KEY is for one alone.", RUN, "KEY=VALUE"
+    ),
+]
+OpLibrary = Annotated[
+    list[str] | None,
+    flag(
+        "--op-library", "Load and trust these ops, such as tensorflow_text.", RUN, "FILE.so|MODULE"
     ),
 ]
 SetShape = Annotated[

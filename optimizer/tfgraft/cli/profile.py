@@ -22,6 +22,7 @@ def profile(
         Path | None, typer.Option(metavar="FILE", help="Also write the tables as a page.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the --html file.")] = False,
+    op_library: shared.OpLibrary = None,
     as_json: shared.Json = False,
 ) -> None:
     """Show where a model's time goes, by op, by name scope and by node."""

@@ -30,6 +30,7 @@ def verify(
     fast_math: Annotated[
         bool, flag("--fast-math", "Allow for re-rounding in all arithmetic.", CHECKS)
     ] = False,
+    op_library: shared.OpLibrary = None,
     as_json: shared.Json = False,
 ) -> None:
     """Check that B gives the answers of A. Exits with 1 unless it is seen to.

@@ -29,6 +29,7 @@ from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.options import Options
 from tfgraft.model.staging import Staging, output_format
 from tfgraft.plugins.dumps import PassDumps
+from tfgraft.plugins.native.op_libraries import using_op_libraries
 from tfgraft.plugins.schedule import Schedule, schedule
 from tfgraft.runtime.progress import announce
 from tfgraft.runtime.scratch import Scratch
@@ -116,7 +117,11 @@ def run(
     check_names(original, options)
     reads = options.files()
     check_page(original, options, out, force, reads)
-    with stage_dumps(original, options, out) as dumps, ExitStack() as cleanup:
+    with (
+        using_op_libraries(options.op_library),
+        stage_dumps(original, options, out) as dumps,
+        ExitStack() as cleanup,
+    ):
         staging = cleanup.enter_context(Staging(original, target, out, force=force, reads=reads))
         result = _stage_result(original, options, out, staging, dumps)
         if options.html is not None:

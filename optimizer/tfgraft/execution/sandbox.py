@@ -26,6 +26,7 @@ from tfgraft.model.graph_defs import bodies
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.shapes import Dims
 from tfgraft.plugins.native.library import load_kernels
+from tfgraft.plugins.native.op_libraries import OpLibraries, load_op_libraries, op_libraries_in_use
 from tfgraft.runtime import onednn
 from tfgraft.runtime.scratch import Scratch
 from tfgraft.runtime.shortages import WorkerKilledError, check_temporary, writing_to
@@ -42,6 +43,7 @@ _MEMORY = 2 * 2**30
 _RESULT_BYTES = 128 * 2**20
 _MAX_REASON = 300
 _JOB = "runs the model"
+_NAME_LIBRARY = "; name its library in --op-library"
 _FEED_INSTEAD = "; name the tensors to feed in --inputs"
 
 
@@ -95,6 +97,7 @@ class Sandbox:
         model = spec.model
         self._worker = worker
         self._libraries = spec.libraries
+        self._op_libraries = op_libraries_in_use()
         self._scratch = Scratch(prefix="tfgraft-verify-")
         folder = self._scratch.path
         saved = SavedModel(saved_model_schema_version=1, meta_graphs=[spec.meta_graph])
@@ -104,7 +107,8 @@ class Sandbox:
         nodes = sum(map(len, bodies(graph_def)))
         self._seconds = CALL_SECONDS + nodes / 200 + (model.size + spec.sample_bytes) / 2**20
         harmless = set(filter(self._only_computes, modules_in(graph_def)))
-        sanitize(graph_def, _link_files(model, folder), spec.trusted, harmless)
+        trusted = self._op_libraries.ops.union(spec.trusted)
+        sanitize(graph_def, _link_files(model, folder), trusted, harmless)
         if instrument is not None:
             instrument(graph_def)
         with writing_to():
@@ -141,12 +145,10 @@ class Sandbox:
         return failure
 
     def load_libraries(self) -> Failure | None:
-        for library in self._libraries:
-            if failure := self.attempt(
-                load_kernels, library.absolute(), timeout_factor=LOAD_TIMEOUT_FACTOR
-            ):
-                return failure
-        return None
+        if not (self._op_libraries.sources or self._libraries):
+            return None
+        plugins = [library.absolute() for library in self._libraries]
+        return self.attempt(_load, self._op_libraries, plugins, timeout_factor=LOAD_TIMEOUT_FACTOR)
 
     def run(self, request: Request, timeout_factor: float = 1.0) -> Arrays | Failure:
         """`timeout_factor` multiplies the time that it may take."""
@@ -186,6 +188,12 @@ class Sandbox:
             return Failure(Cause.LOST, f"it {lost.cause}{': ' if last_words else ''}{last_words}")
 
 
+def _load(op_libraries: OpLibraries, plugins: Sequence[Path]) -> None:
+    load_op_libraries(op_libraries)
+    for plugin in plugins:
+        load_kernels(plugin)
+
+
 def uses_onednn(worker: Worker) -> bool:
     try:
         return worker.call(onednn.is_on, timeout=LOAD_TIMEOUT_FACTOR * CALL_SECONDS)
@@ -217,7 +225,7 @@ def _link_files(model: StoredModel, folder: Path) -> list[str]:
 
 
 def _why_refused(op: str) -> str:
-    if ops.definition(op) is None:
+    if not ops.is_registered(op):
         return "is not registered here"
     if op == CALL_MODULE:
         return "holds a program that is damaged or calls out"
@@ -229,7 +237,8 @@ def _explain(error: StatusError) -> Failure:
     if refused := REFUSED_OP.search(error.message):
         op = refused[1]
         is_input = any(word in op for word in ("Dataset", "Iterator", "Queue"))
-        way_out = _FEED_INSTEAD if is_input else ""
+        is_stock = op in ops.public_names() or op.startswith(("_", "Xla"))
+        way_out = _NAME_LIBRARY if not is_stock else _FEED_INSTEAD if is_input else ""
         return Failure(
             Cause.REFUSED, f"it needs the op {op}, which {_why_refused(op)}{way_out}", op
         )

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -43,6 +45,7 @@ class VerifyOptions:
     tolerance: float | None = None
     exact: bool = False
     fast_math: bool = False
+    op_library: Sequence[PathLike] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +121,7 @@ class Options(VerifyOptions):
             yield f"weights can be 'float16' or 'int8', not {self.weights!r}."
         if self.tolerance is not None and not 0 <= self.tolerance < float("inf"):
             yield f"The tolerance is {self.tolerance}. Give a relative error, such as 1e-3."
+        yield from filter(None, map(_library_fault, self.op_library))
 
     @property
     def cut_at(self) -> Sequence[str]:
@@ -125,12 +129,31 @@ class Options(VerifyOptions):
         return self.inputs if self.cut else ()
 
     def files(self) -> list[Path]:
-        """The samples and the plugins that are given as files."""
-        given = [self.samples, *self.plugins]
+        """The samples, plugins and op libraries that are given as files."""
+        given = [self.samples, *self.plugins, *self.op_library]
         paths = [
             with_home(each).absolute() for each in given if isinstance(each, str | os.PathLike)
         ]
         return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113
+
+
+def library_source(given: PathLike) -> Path | str:
+    """An op library's file, or the name of its module."""
+    is_name = isinstance(given, str) and all(map(str.isidentifier, given.split(".")))
+    if is_name and not re.search(r"\.(so|dylib|py)$", str(given)):
+        return str(given)
+    return with_home(given).absolute()
+
+
+def _library_fault(given: object) -> str | None:
+    if not isinstance(given, str | os.PathLike):
+        return f"an op library is a path or a module's name, not {given!r:.80}."
+    source = library_source(given)
+    if isinstance(source, Path):
+        return None if os.path.isfile(source) else f"--op-library: there is no file {given}."  # noqa: PTH113
+    if find_spec(source.partition(".")[0]) is None:  # A longer name would import its package.
+        return f"--op-library: there is no module {source}. Install it, or give a FILE.so."
+    return None
 
 
 def show_keywords(function: Callable[..., object], options: Callable[..., object]) -> None:

@@ -14,6 +14,7 @@ from tfgraft.driver.side_outputs import check_page, write_page
 from tfgraft.model.options import Options, PathLike, show_keywords
 from tfgraft.model.reading import Source, read_model
 from tfgraft.model.staging import output_format, publish_copy
+from tfgraft.plugins.native.op_libraries import using_op_libraries
 from tfgraft.report.page import render_page, render_profile_page
 from tfgraft.runtime.progress import announce
 from tfgraft.tools.profiling.profiler import profile_model
@@ -51,7 +52,8 @@ class Result(Optimization):
     def save_html(self, path: PathLike, force: bool = False) -> None:
         """Write the report, with pictures of the graphs, as one page that works offline."""
         check_page(self.original, Options(html=path), None, force, self._reads)
-        write_page(render_page(self), self.original, path, force, self._reads)
+        with using_op_libraries(self._options.op_library if self._options else ()):
+            write_page(render_page(self), self.original, path, force, self._reads)
 
 
 class _Optimize(Protocol[P]):
@@ -83,6 +85,7 @@ def profile(
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     tags: Sequence[str] = (),
+    op_library: Sequence[PathLike] = (),
     html: PathLike | None = None,
     force: bool = False,
     progress: Callable[[str], None] = announce,
@@ -95,13 +98,15 @@ def profile(
         inputs=inputs,
         outputs=outputs,
         tags=tags,
+        op_library=op_library,
         html=html,
         threads=threads,
     )
     options.check()
     stored = read_model(model)
     check_page(stored, options, None, force, options.files())
-    found = profile_model(stored, options, progress)
+    with using_op_libraries(options.op_library):
+        found = profile_model(stored, options, progress)
     if html is not None:
         write_page(render_profile_page(found), stored, html, force, options.files())
     return found

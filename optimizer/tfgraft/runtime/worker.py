@@ -216,6 +216,12 @@ def borrowed_worker(environment: onednn.Environment = ()) -> Iterator[Worker]:
         _idle[environment].append(worker)
 
 
+def close_idle_workers() -> None:
+    for workers in _idle.values():
+        while workers:
+            workers.pop().close()
+
+
 def warm_up(*, fork: bool = False) -> None:
     """Let a worker start while this process does something else.
 

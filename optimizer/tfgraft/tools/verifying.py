@@ -11,6 +11,7 @@ from tfgraft import verification
 from tfgraft.driver.baseline import Baseline
 from tfgraft.model.options import Options, VerifyOptions, show_keywords
 from tfgraft.model.reading import Source, read_model
+from tfgraft.plugins.native.op_libraries import using_op_libraries
 from tfgraft.runtime.worker import warm_up
 from tfgraft.verification import Verification
 from tfgraft.verification.predictions import compare_with_predict, with_predict
@@ -34,7 +35,10 @@ def _taking(options: Callable[P, VerifyOptions]) -> _Verify[P]:
 
         The keywords follow the flags. For a specialized model, repeat those that made it.
         """
-        return _compare(original, optimized, Options(**vars(options(*args, **keywords))))
+        chosen = Options(**vars(options(*args, **keywords)))
+        chosen.check()
+        with using_op_libraries(chosen.op_library):
+            return _compare(original, optimized, chosen)
 
     show_keywords(verify, options)
     return verify
@@ -44,7 +48,6 @@ verify = _taking(VerifyOptions)
 
 
 def _compare(original: Source, optimized: Source, options: Options) -> Verification:
-    options.check()
     warm_up()
     first, second = read_model(original), read_model(optimized)
     predicted = [compare_with_predict(each, options) for each in (first, second)]

@@ -6,6 +6,7 @@ import tensorflow as tf
 from tensorflow.core.framework.op_def_pb2 import OpDef
 from tensorflow.python.framework import op_def_registry
 
+from tfgraft_api.ops import loaded as _loaded
 from tfgraft_api.ops.declared import Declaration as Declaration
 from tfgraft_api.ops.declared import declaration as declaration
 from tfgraft_api.ops.declared import declare as declare
@@ -16,12 +17,12 @@ from tfgraft_api.ops.traits import WITHOUT_EFFECTS as WITHOUT_EFFECTS
 
 
 def definition(op: str) -> OpDef | None:
-    """TensorFlow's definition of an op or, failing that, a plugin's. None if there is neither."""
+    """An op's definition: TensorFlow's, else an op library's, else a plugin's, else None."""
     try:
         return _registered(op)
     except KeyError:
         declared = declaration(op)
-        return declared and declared.op_def
+        return _loaded.definitions.get(op) or (declared and declared.op_def)
 
 
 def is_registered(op: str) -> bool:

@@ -9,8 +9,10 @@ from typing import Any
 from tfgraft.execution.figures import Timing
 from tfgraft.execution.stopwatch import clock_name
 from tfgraft.execution.timing import Budget, RunError, open_runner
+from tfgraft.model.model import StoredModel
 from tfgraft.model.options import Options, PathLike
 from tfgraft.model.reading import Source, read_model
+from tfgraft.plugins.native.op_libraries import using_op_libraries
 from tfgraft.runtime.progress import announce, counting
 from tfgraft.tools.benchmarking.figures import Benchmark
 from tfgraft.verification.workloads import find_workloads
@@ -33,6 +35,7 @@ def bench(
     outputs: Sequence[str] = (),
     signature: str | None = None,
     tags: Sequence[str] = (),
+    op_library: Sequence[PathLike] = (),
     samples: PathLike | dict[str, Any] | None = None,
     progress: Callable[[str], None] = announce,
 ) -> Benchmark:
@@ -46,12 +49,26 @@ def bench(
         outputs=outputs,
         signatures=signatures,
         tags=tags,
+        op_library=op_library,
         samples=samples,
         threads=threads,
     )
     options.check()
     progress("Reading")
     first, second = read_model(a), read_model(b)
+    with using_op_libraries(options.op_library):
+        return _time_both(first, second, options, batch, seconds, progress)
+
+
+def _time_both(
+    first: StoredModel,
+    second: StoredModel,
+    options: Options,
+    batch: int,
+    seconds: float,
+    progress: Callable[[str], None],
+) -> Benchmark:
+    threads = options.threads
     progress("Finding inputs")
     workloads = find_workloads(first, [second], options, batch=batch, prefers_objects=True)
 

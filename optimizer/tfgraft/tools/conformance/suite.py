@@ -13,6 +13,7 @@ from tfgraft.model.options import Options, PluginSource
 from tfgraft.model.reading import read_model
 from tfgraft.plugins import failures
 from tfgraft.plugins.discovery import locate
+from tfgraft.plugins.native.op_libraries import using_op_libraries
 from tfgraft.plugins.registry import Registry
 from tfgraft.plugins.schedule import built_in_pass
 from tfgraft.runtime.progress import announce
@@ -40,6 +41,7 @@ def check_plugin(
 
     `options` says how the `models` are used. A failing graph is written to `folder`.
     """
+    options.check()
     stored = [read_model(path) for path in models]
     builtin = built_in_pass(source)
     source = builtin.init_graph if builtin else source
@@ -57,7 +59,7 @@ def check_plugin(
     options = replace(
         options, passes=passes, plugins=plugins, device=checker.device, fast_math=not builtin
     )
-    with closing(checker.worker):
+    with using_op_libraries(options.op_library), closing(checker.worker):
         _Suite(checker, result, folder).run(graphs, stored, options)
     return result
 

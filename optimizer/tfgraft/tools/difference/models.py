@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import filecmp
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import tensorflow as tf
@@ -15,16 +15,22 @@ from tfgraft.model.folder import ASSET_FOLDERS, model_files
 from tfgraft.model.formatting import attribute
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.opening import open_graph
+from tfgraft.model.options import Options, PathLike
 from tfgraft.model.reading import Source, read_model
+from tfgraft.plugins.native.op_libraries import using_op_libraries
 from tfgraft.tools.difference.changes import Change, Diff, on_both_sides, one_sided, transition
 from tfgraft.tools.difference.meta_graphs import Side, compare_meta_graphs
 from tfgraft_api import Tensor
 
 
-def diff(a: Source, b: Source) -> Diff:
+def diff(a: Source, b: Source, *, op_library: Sequence[PathLike] = ()) -> Diff:
     """Compare two models by their structure and weights. Neither is run."""
+    options = Options(op_library=op_library)
+    options.check()
     old, new = read_model(a), read_model(b)
-    changes = [*_compare_graphs(old, new), *_compare_weights(old, new), *_compare_assets(old, new)]
+    with using_op_libraries(options.op_library):
+        changes = [*_compare_graphs(old, new)]
+    changes += [*_compare_weights(old, new), *_compare_assets(old, new)]
     return Diff(not changes, ModelStatistics.of(old), ModelStatistics.of(new), changes)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tfgraft.model.checkpoint import checkpoint_files, checkpoint_prefix
 from tfgraft.model.model import StoredModel
+from tfgraft.model.options import PathLike
 from tfgraft.model.staging import SUFFIXES
 from tfgraft_api import Graph, Value, ancestors
 
@@ -17,7 +18,11 @@ _MOST_NAMES = 8
 
 
 def optimize_command(
-    model: StoredModel, graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value]
+    model: StoredModel,
+    graph: Graph,
+    inputs: Sequence[Value],
+    outputs: Sequence[Value],
+    op_library: Sequence[PathLike],
 ) -> str | None:
     if model.given_path is None:
         return None
@@ -27,6 +32,7 @@ def optimize_command(
             names = [value.name for value in values]
             if 0 < len(names) <= _MOST_NAMES and all(map(_fits_a_list, names)):
                 words += [flag, ",".join(names)]
+    words += (word for each in op_library for word in ("--op-library", os.fspath(each)))
     return shlex.join(words)
 
 

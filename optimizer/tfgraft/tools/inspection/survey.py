@@ -12,12 +12,14 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 from tfgraft.driver.summary import ModelStatistics
 from tfgraft.model import interfaces
 from tfgraft.model.folder import asset_files
+from tfgraft.model.model import StoredModel
 from tfgraft.model.opening import open_graph
-from tfgraft.model.options import PathLike
+from tfgraft.model.options import Options, PathLike
 from tfgraft.model.reading import Source, read_model
 from tfgraft.model.shapes import Dims, Known, Tracer, filled, sizes_of
 from tfgraft.model.signature_defs import DEFAULT_SIGNATURE, dense_tensors, signature_names
 from tfgraft.plugins.contract import check_input
+from tfgraft.plugins.native.op_libraries import using_op_libraries
 from tfgraft.tools.inspection import contents, endpoints, flops
 from tfgraft.tools.inspection.command import optimize_command
 from tfgraft.tools.inspection.findings import GraphSummary, Inspection, Signature, TensorSummary
@@ -31,14 +33,23 @@ def inspect(
     *,
     samples: PathLike | Mapping[str, Any] | None = None,
     set_shape: Mapping[str, Sequence[int | None]] | None = None,
+    op_library: Sequence[PathLike] = (),
 ) -> Inspection:
     """Describe a model, in memory or at a path. Nothing in it is run.
 
     FLOPs are counted at the sizes that `samples` and `set_shape` give to inputs.
     """
+    options = Options(op_library=op_library)
+    options.check()
     stored = read_model(model)
     sampled = {name: np.shape(value) for name, value in read_samples(samples).items()}
-    shapes = {**sampled, **(set_shape or {})}
+    with using_op_libraries(options.op_library):
+        return _inspect(stored, {**sampled, **(set_shape or {})}, options.op_library)
+
+
+def _inspect(
+    stored: StoredModel, shapes: Mapping[str, Sequence[int | None]], op_library: Sequence[PathLike]
+) -> Inspection:
     summaries, input_names = [], set()
     for meta_graph in stored.meta_graphs:
         graph = open_graph(stored, meta_graph)
@@ -50,7 +61,9 @@ def inspect(
         known = ", ".join(sorted({each.name for summary in summaries for each in summary.inputs}))
         raise StatusError(Code.NOT_FOUND, f'"{min(unknown)}" is no input. The inputs are: {known}.')
     last = summaries[-1]
-    ends = ([graph.value(each.tensor) for each in side] for side in (last.inputs, last.outputs))
+    inputs, outputs = (
+        [graph.value(each.tensor) for each in side] for side in (last.inputs, last.outputs)
+    )
     statistics = ModelStatistics.of(stored)
     return Inspection(
         path=statistics.path,
@@ -60,7 +73,7 @@ def inspect(
         functions=statistics.functions,
         ops=statistics.ops,
         graphs=summaries,
-        command=optimize_command(stored, graph, *ends),
+        command=optimize_command(stored, graph, inputs, outputs, op_library),
     )
 
 
