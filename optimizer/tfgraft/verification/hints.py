@@ -14,7 +14,7 @@ from tfgraft.model.shapes import Dims
 from tfgraft.verification.encoded import Encoder, encoder_for
 from tfgraft.verification.keys import KeyUses, key_uses
 from tfgraft.verification.tracing import Traced, Use, VariableReader, uses_of
-from tfgraft_api import Graph, ops
+from tfgraft_api import Graph, analysis, ops
 
 _DIVISIONS = ("RealDiv", "Div", "FloorDiv", "FloorMod", "DivNoNan")
 _THRESHOLDS = {
@@ -107,7 +107,7 @@ def _shape_wanted(use: Use) -> Dims:
         return (inner, None) if use.node.attrs["transpose_a"] else (None, inner)
     channels = weights[-2] if weights and len(weights) > 2 else None
     space = (None,) * (3 if op == "Conv3D" else 2)
-    channels_first = use.node.attrs["data_format"].startswith("NC")
+    channels_first = analysis.is_channels_first(use.node)
     return (None, channels, *space) if channels_first else (None, *space, channels)
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfgraft_api import Array, Value, ops
-from tfgraft_passes.layers.layer import is_channels_first, is_precise
+from tfgraft_api import Array, Value, analysis, ops
+from tfgraft_passes.layers.layer import is_precise
 
 ARITHMETIC = ("Mul", "RealDiv", "Div", "Add", "AddV2", "Sub", "BiasAdd", "BiasAddV1")
 BATCH_NORMS = ops.FUSED_BATCH_NORMS | {"BatchNormWithGlobalNormalization"}
@@ -100,7 +100,7 @@ def _batch_norm_terms(norm: Value, constants: list[Array]) -> tuple[Array, Array
 
 
 def _along_channels(value: Value, scale: Array, shift: Array) -> tuple[Array, Array] | None:
-    rank = value.inputs[0].rank if is_channels_first(value) else 2
+    rank = value.inputs[0].rank if analysis.is_channels_first(value) else 2
     if rank is None or shift.ndim != 1:
         return None
     shape = (len(shift), *[1] * (rank - 2))

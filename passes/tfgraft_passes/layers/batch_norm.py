@@ -22,14 +22,7 @@ from tfgraft_api import (
     rule,
 )
 from tfgraft_passes.layers.affine import ARITHMETIC, BATCH_NORMS, Affine, as_affine, steps_after
-from tfgraft_passes.layers.layer import (
-    LAYER,
-    NOT_A_LAYER,
-    Layer,
-    groups,
-    is_channels_first,
-    is_shared,
-)
+from tfgraft_passes.layers.layer import LAYER, NOT_A_LAYER, Layer, groups, is_shared
 
 _LARGEST_SHIFT = 256
 """Rounding errors grow with the shifts that a layer's result may have to cancel."""
@@ -130,7 +123,7 @@ def _through(view: Value, layer: Layer, constant: Array) -> Array | None:
     """What an operand of the regrouped result holds for each of the layer's channels."""
     if not constant.ndim:
         return np.broadcast_to(constant, layer.channels)
-    if is_channels_first(layer.product) or (sizes := _last_sizes(view, layer)) is None:
+    if analysis.is_channels_first(layer.product) or (sizes := _last_sizes(view, layer)) is None:
         return None
     varying = np.trim_zeros(np.array(constant.shape) - 1, "f") + 1
     last = Shape.of(sizes[len(sizes) - len(varying) :]).static

@@ -16,7 +16,7 @@ from tfgraft_api import (
     rule,
 )
 from tfgraft_passes.layers.affine import Affine, steps_before
-from tfgraft_passes.layers.layer import NOT_A_LAYER, PRODUCT, Layer, is_channels_first, transposes
+from tfgraft_passes.layers.layer import NOT_A_LAYER, PRODUCT, Layer
 from tfgraft_passes.layers.windows import Window
 
 _LARGEST_SHIFT = 16
@@ -72,9 +72,9 @@ def _keeps_shape(layer: Layer, step: Affine) -> bool:
     if all(term.size == 1 for term in terms):
         return max(term.ndim for term in terms) <= (step.source.rank or 0)
     shape = step.source.shape
-    if shape is None or len(shape) != layer.rank or transposes(layer.product)[0]:
+    if shape is None or len(shape) != layer.rank or analysis.transposes(layer.product)[0]:
         return False
-    return shape[1 if is_channels_first(layer.product) else -1] == layer.input_channels
+    return shape[1 if analysis.is_channels_first(layer.product) else -1] == layer.input_channels
 
 
 def _sees_only_its_input(product: Value) -> bool:
@@ -89,7 +89,9 @@ def _sees_only_its_input(product: Value) -> bool:
 def _shifted(layer: Layer, x: Value, shift: Array) -> Expr:
     if shift.min() == shift.max():
         return op.AddV2(x, shift[0])
-    return op.BiasAdd(x, shift, data_format="NCHW" if is_channels_first(layer.product) else "NHWC")
+    return op.BiasAdd(
+        x, shift, data_format="NCHW" if analysis.is_channels_first(layer.product) else "NHWC"
+    )
 
 
 RULES = RuleSet(fold_input_scaling)

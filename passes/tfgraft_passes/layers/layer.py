@@ -1,22 +1,16 @@
-"""A convolution or matrix product with constant weights, and the bias that follows it."""
+"""Rewriting the weights and the bias of a layer."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from tfgraft_api import Array, Expr, Value, analysis, any_of, const, op, ops
 
-TRANSPOSED_CONVOLUTIONS = ("Conv2DBackpropInput", "Conv3DBackpropInputV2")
-BATCHED_PRODUCTS = ops.MATRIX_PRODUCTS - {"MatMul"}
-
 PRODUCT = any_of(
     op[ops.CONVOLUTIONS | ops.MATRIX_PRODUCTS]("x", const("weights")).named("product"),
-    op[TRANSPOSED_CONVOLUTIONS]("sizes", const("weights"), "x").named("product"),
+    op[ops.TRANSPOSED_CONVOLUTIONS]("sizes", const("weights"), "x").named("product"),
 )
 LAYER = any_of(op["BiasAdd", "AddV2"](PRODUCT, const("bias")).named("biased"), PRODUCT)
 """Captures `product` and `biased`, which `Layer.of` takes."""
@@ -24,21 +18,15 @@ LAYER = any_of(op["BiasAdd", "AddV2"](PRODUCT, const("bias")).named("biased"), P
 NOT_A_LAYER = "it is no float32 or float64 layer of a kind that is safe to rewrite"
 
 
-@dataclass(frozen=True)
-class Layer:
-    product: Value
-    biased: Value | None
-
+class Layer(analysis.Layer):
     @classmethod
-    def of(cls, product: Value, biased: Value | None = None) -> Layer | None:
+    def of(cls, product: Value, biased: Value | None = None) -> Self | None:
         """None where rewriting the weights is unsafe. In 16 bits, one more rounding shows."""
-        layer = cls(product, biased)
-        weights = layer.weights.constant
-        if weights is None or not weights.size or len(weights.shape) != layer._weights_rank:
+        if (layer := super().of(product, biased)) is None:
             return None
         if not is_precise(product) or layer.x.dtype is not product.dtype:
             return None
-        if weights.dtype is not product.dtype:
+        if layer.weights.dtype is not product.dtype:
             return None
         if any(user.op in ops.GATHERS for user, _ in layer.weights.uses):
             return None  # They are an embedding table too, which must not be stored twice.
@@ -46,50 +34,11 @@ class Layer:
             return None  # With oneDNN on, a bias right after it aborts the process.
         if analysis.has_chosen_weights(product) and analysis.feeds_an_edge(product):
             return None  # Its sums may be exact, and something may depend on that.
-        if biased is None:
-            return layer
-        bias = biased.inputs[1].constant
-        is_aligned = is_channels_first(biased) == is_channels_first(product)
-        return layer if is_aligned and bias and bias.shape == (layer.channels,) else None
-
-    @property
-    def x(self) -> Value:
-        return self.product.inputs[self._x_index]
-
-    @property
-    def weights(self) -> Value:
-        return self.product.inputs[1]
-
-    @cached_property
-    def sizes(self) -> tuple[int, ...]:
-        """The shape of the weights."""
-        return tuple(size for size in self.weights.shape or () if isinstance(size, int))
-
-    @property
-    def is_depthwise(self) -> bool:
-        return self.product.op == "DepthwiseConv2dNative"
-
-    @cached_property
-    def channels(self) -> int:
-        """How many output channels there are."""
-        return math.prod(self.sizes[-2:]) if self.is_depthwise else self.sizes[self._output_axis]
-
-    @property
-    def input_channels(self) -> int:
-        """How many input channels the weights tell apart."""
-        return self.sizes[self._input_axis]
-
-    @property
-    def rank(self) -> int | None:
-        """The rank of the input and of the output."""
-        is_batched = self.product.op in BATCHED_PRODUCTS
-        return self.product.rank if is_batched else self._weights_rank
+        return layer
 
     @property
     def biases(self) -> Array:
-        if self.biased is None:
-            return np.zeros(self.channels)
-        return self.biased.inputs[1].array.astype(np.float64)
+        return self.bias.array.astype(np.float64) if self.bias else np.zeros(self.channels)
 
     def per_channel(self, constant: Array, channels: int) -> Array | None:
         """What an operand of the input or output holds for each channel, if it holds no more."""
@@ -99,7 +48,7 @@ class Layer:
             return None
         if constant.ndim > 2 and constant.ndim > (self.rank or 0):
             return None
-        from_end = self._weights_rank - 1 if is_channels_first(self.product) else 1
+        from_end = len(self.sizes) - 1 if analysis.is_channels_first(self.product) else 1
         if constant.size > 1 and constant.shape[-from_end:][:1] != (channels,):
             return None
         if constant.size > 1 and constant.ndim < from_end:
@@ -110,26 +59,26 @@ class Layer:
         """The weights that multiply each output channel by its factor, if they are in range."""
         if self.is_depthwise:
             return self._scaled(factors.reshape(self.sizes[-2:]))
-        return self._scaled(factors if self._output_axis == -1 else factors[:, None])
+        return self._scaled(factors if self.channel_axes[1] == -1 else factors[:, None])
 
     def scaled_inputs(self, factors: Array) -> Array | None:
         """The weights that multiply each input channel by its factor, if they are in range."""
-        return self._scaled(factors if self._input_axis == -1 else factors[:, None])
+        return self._scaled(factors if self.channel_axes[0] == -1 else factors[:, None])
 
     def response(self, weights: Array, level: Array) -> Array:
         """Each output channel, away from any padding, for an input that is `level` throughout."""
         matrix = weights.reshape(-1, *self.sizes[-2:]).sum(axis=0, dtype=np.float64)
         if self.is_depthwise:
             return np.asarray(matrix * level[:, None]).reshape(-1)
-        return np.asarray(matrix @ level if self._input_axis == -1 else level @ matrix)
+        return np.asarray(matrix @ level if self.channel_axes[0] == -1 else level @ matrix)
 
     def product_with(self, x: Value | Expr, weights: Value | Expr | Array, **attrs: Any) -> Expr:
         inputs: list[Any] = list(self.product.inputs)
-        inputs[self._x_index], inputs[1] = x, weights
+        inputs[2 if self.product.op in ops.TRANSPOSED_CONVOLUTIONS else 0], inputs[1] = x, weights
         return op[self.product.op](*inputs, **{**self.product.attrs, **attrs})
 
     def with_bias(self, product: Value | Expr, bias: Value | Array) -> Expr:
-        if is_channels_first(self.product):
+        if analysis.is_channels_first(self.product):
             return op.BiasAdd(product, bias, data_format="NCHW")
         # The runtime fuses a BiasAdd, into a kernel that fails on a grouped convolution.
         was_fused = self.biased is not None and self.biased.op == "BiasAdd"
@@ -141,23 +90,6 @@ class Layer:
             scaled = np.asarray(weights * factors.astype(weights.dtype))
             is_in_range = np.isfinite(scaled).all() and not _underflows(weights, factors)
         return scaled if is_in_range else None
-
-    @property
-    def _x_index(self) -> int:
-        return 2 if self.product.op in TRANSPOSED_CONVOLUTIONS else 0
-
-    @property
-    def _weights_rank(self) -> int:
-        return 2 if self.product.op in ops.MATRIX_PRODUCTS else 5 if "3D" in self.product.op else 4
-
-    @property
-    def _output_axis(self) -> int:
-        is_swapped = self.product.op in TRANSPOSED_CONVOLUTIONS or transposes(self.product)[1]
-        return -2 if is_swapped else -1
-
-    @property
-    def _input_axis(self) -> int:
-        return -3 - self._output_axis
 
 
 def _underflows(weights: Array, factors: Array) -> bool:
@@ -178,26 +110,12 @@ def _underflows(weights: Array, factors: Array) -> bool:
 
 def groups(product: Value) -> int | None:
     """How many groups of channels a channels-last `Conv2D` convolves apart. 1 for anything else."""
-    if product.op != "Conv2D" or is_channels_first(product):
+    if product.op != "Conv2D" or analysis.is_channels_first(product):
         return 1
     x, weights = (value.likely_shape or () for value in product.inputs)
     if not x or len(weights) != 4 or not isinstance(x[-1], int) or not isinstance(weights[2], int):
         return None
     return x[-1] // max(weights[2], 1)
-
-
-def transposes(product: Value) -> tuple[bool, bool]:
-    """Whether a matrix product swaps the last two axes of each operand."""
-    first, second = transpose_flags(product)
-    return product.attrs.get(first, False), product.attrs.get(second, False)
-
-
-def transpose_flags(product: Value) -> tuple[str, str]:
-    return ("transpose_a", "transpose_b") if product.op == "MatMul" else ("adj_x", "adj_y")
-
-
-def is_channels_first(value: Value) -> bool:
-    return bool(value.attrs.get("data_format", "").startswith("NC"))
 
 
 def is_precise(value: Value) -> bool:

@@ -15,6 +15,7 @@ from tfgraft_api import (
     RuleSet,
     Value,
     alternatives,
+    analysis,
     any_of,
     const,
     decline,
@@ -23,22 +24,13 @@ from tfgraft_api import (
     ops,
     rule,
 )
-from tfgraft_passes.layers.layer import (
-    BATCHED_PRODUCTS,
-    LAYER,
-    NOT_A_LAYER,
-    Layer,
-    is_precise,
-    is_shared,
-    transpose_flags,
-    transposes,
-)
+from tfgraft_passes.layers.layer import LAYER, NOT_A_LAYER, Layer, is_precise, is_shared
 from tfgraft_passes.layers.transposes import TRANSPOSED, is_permutation
 
 FLAGGED = "transposed by a flag (not for OpenCV 4)"
 
 _REGROUPED = op["Reshape", "Squeeze"](LAYER, many("target")).named("view")
-_BATCHED = op[BATCHED_PRODUCTS]("x", const("weights")).named("product")
+_BATCHED = op[ops.BATCHED_PRODUCTS]("x", const("weights")).named("product")
 _EQUATION = re.compile(r"(?P<x>(\.\.\.)?[a-zA-Z]*),(?P<weights>[a-zA-Z]+)->(?P<result>.*)")
 
 
@@ -46,12 +38,12 @@ _EQUATION = re.compile(r"(?P<x>(\.\.\.)?[a-zA-Z]*),(?P<weights>[a-zA-Z]+)->(?P<r
 def flatten_batched_product(x: Value, product: Value, bias: Value, biased: Value) -> Replacement:
     if product.has_other_consumers:
         return decline("the product is also used without its bias")
-    if (layer := Layer.of(product, biased)) is None or transposes(product)[0]:
+    if (layer := Layer.of(product, biased)) is None or analysis.transposes(product)[0]:
         return decline(NOT_A_LAYER)
     if (shape := x.shape) is None or len(shape) < 2 or shape[-1] != layer.input_channels:
         return decline("the input's last size is not sure to fit the weights")
     rows = op.Reshape(x, [-1, layer.input_channels])
-    flat = op.MatMul(rows, layer.weights, transpose_b=transposes(product)[1])
+    flat = op.MatMul(rows, layer.weights, transpose_b=analysis.transposes(product)[1])
     return unflatten(op.BiasAdd(flat, bias), x, shape[:-1], [layer.channels])
 
 
@@ -105,7 +97,7 @@ def absorb_operand_transpose(
     side = product.inputs.index(transposed)
     operands: list[Value | Expr] = list(product.inputs)
     operands[side] = op.Transpose(x, [*order[:-2], order[-1], order[-2]])
-    flipped = {transpose_flags(product)[side]: not transposes(product)[side]}
+    flipped = {analysis.transpose_flags(product)[side]: not analysis.transposes(product)[side]}
     flagged = op[product.op](*operands, **{**product.attrs, **flipped})
     return _unless_misread(product, flagged, flipped)
 
@@ -123,8 +115,8 @@ def absorb_result_transpose(left: Value, right: Value, product: Value, perm: Val
         return decline("the product is needed anyway, or is no float32 or float64")
     if left.constant or right.constant:
         return decline("weights are fastest untransposed, on the side where they are")
-    flipped = [not flag for flag in reversed(transposes(product))]
-    flags = dict(zip(transpose_flags(product), flipped, strict=True))
+    flipped = [not flag for flag in reversed(analysis.transposes(product))]
+    flags = dict(zip(analysis.transpose_flags(product), flipped, strict=True))
     flagged = op[product.op](right, left, **{**product.attrs, **flags})
     return _unless_misread(product, flagged, flags)
 
@@ -138,12 +130,12 @@ def _unless_misread(product: Value, flagged: Expr, flags: Mapping[str, bool]) ->
 @rule(op[ops.MATRIX_PRODUCTS]("x", const("weights")).named("product"), accuracy=ROUNDING)
 def transpose_weights_once(x: Value, weights: Value, product: Value) -> Replacement:
     """Models that come from PyTorch store them transposed, which the CPU kernel reads slowly."""
-    if not transposes(product)[1] or weights.has_other_consumers:
+    if not analysis.transposes(product)[1] or weights.has_other_consumers:
         return decline("the weights are not transposed, or are shared")
     if (layer := Layer.of(product)) is None:
         return decline(NOT_A_LAYER)
     upright = np.ascontiguousarray(weights.array.T)
-    return layer.product_with(x, upright, **{transpose_flags(product)[1]: False})
+    return layer.product_with(x, upright, **{analysis.transpose_flags(product)[1]: False})
 
 
 def _split_equation(equation: str) -> tuple[str, int, list[int]] | None:

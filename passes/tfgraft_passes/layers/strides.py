@@ -22,7 +22,6 @@ from tfgraft_api import (
     ops,
     rule,
 )
-from tfgraft_passes.layers.layer import is_channels_first
 from tfgraft_passes.layers.windows import Window
 
 
@@ -56,7 +55,7 @@ def stride_earlier(x: Value, weights: Value, conv: Value, item: GrapplerItem) ->
 
 def _skipping(conv: Value) -> Array | None:
     window = Window.of(conv)
-    if window is None or is_channels_first(conv) or not window.is_pointwise:
+    if window is None or analysis.is_channels_first(conv) or not window.is_pointwise:
         return None
     return window.strides if window.strides.min() >= 1 and window.strides.max() > 1 else None
 
@@ -108,7 +107,7 @@ class _Thinning:
 def _may_be_thinned(value: Value) -> bool:
     node = value.node
     is_plain = node.is_pure and not node.control_outputs and not node.custom_gradient
-    return is_plain and len(node.outputs) == 1 and not is_channels_first(value)
+    return is_plain and len(node.outputs) == 1 and not analysis.is_channels_first(value)
 
 
 def _images(value: Value) -> list[Value]:

@@ -15,26 +15,19 @@ from tfgraft_api import (
     RuleSet,
     Value,
     alternatives,
+    analysis,
     any_of,
     decline,
     embedded,
     op,
+    ops,
     rule,
 )
 from tfgraft_passes.layers import winograd
-from tfgraft_passes.layers.layer import (
-    LAYER,
-    NOT_A_LAYER,
-    Layer,
-    groups,
-    is_channels_first,
-    is_shared,
-    transposes,
-)
+from tfgraft_passes.layers.layer import LAYER, NOT_A_LAYER, Layer, groups, is_shared
 from tfgraft_passes.layers.windows import Window
 
-_FUSED_ACTIVATIONS = ("Relu", "Relu6", "LeakyRelu", "Elu")
-_ACTIVATED = any_of(op[_FUSED_ACTIVATIONS](LAYER).named("activated"), LAYER)
+_ACTIVATED = any_of(op[ops.FUSED_ACTIVATIONS](LAYER).named("activated"), LAYER)
 _ENDS_EARLY = "it is only the first part of a layer, or parts of it are needed elsewhere"
 
 _NARROWEST_TO_SPLIT = 512
@@ -144,7 +137,13 @@ def swish_through_tanh(product: Value, biased: Value, gate: Value, swish: Value)
 def _is_whole(product: Value, biased: Value | None, activated: Value | None) -> bool:
     """Whether the match takes in all that the runtime would fuse, and nothing shared."""
     *inner, last = filter(None, (product, biased, activated))
-    rest = () if activated else _FUSED_ACTIVATIONS if biased else ("BiasAdd", *_FUSED_ACTIVATIONS)
+    rest = (
+        ()
+        if activated
+        else ops.FUSED_ACTIVATIONS
+        if biased
+        else ("BiasAdd", *ops.FUSED_ACTIVATIONS)
+    )
     goes_on = not last.has_other_consumers and any(node.op in rest for node in last.consumers)
     return not goes_on and not is_shared(*inner)
 
@@ -152,8 +151,10 @@ def _is_whole(product: Value, biased: Value | None, activated: Value | None) -> 
 def _has_independent_columns(layer: Layer) -> bool:
     product = layer.product
     if product.op == "MatMul":
-        return not transposes(product)[1]
-    return product.op == "Conv2D" and not is_channels_first(product) and groups(product) == 1
+        return not analysis.transposes(product)[1]
+    return (
+        product.op == "Conv2D" and not analysis.is_channels_first(product) and groups(product) == 1
+    )
 
 
 def _image_size(x: Value) -> list[int]:
@@ -170,7 +171,7 @@ def _swapped(layer: Layer) -> Expr | None:
         return op.Transpose(op.MatMul(weights, op.Transpose(rows, [1, 0])), [1, 0])
 
     if layer.product.op == "MatMul":
-        return None if transposes(layer.product)[0] else product_of(layer.x)
+        return None if analysis.transposes(layer.product)[0] else product_of(layer.x)
     window = Window.of(layer.product)
     if window is None or not window.is_pointwise or (window.strides != 1).any():
         return None
@@ -182,7 +183,11 @@ def _swapped(layer: Layer) -> Expr | None:
 def _in_panels(layer: Layer) -> Expr | None:
     """The weights as narrow matrices, one after another, which oneDNN reads without packing."""
     weights, columns = layer.weights.array, layer.channels
-    if layer.product.op != "MatMul" or transposes(layer.product)[0] or columns % _PANEL_WIDTH:
+    if (
+        layer.product.op != "MatMul"
+        or analysis.transposes(layer.product)[0]
+        or columns % _PANEL_WIDTH
+    ):
         return None
     panels = weights.reshape(len(weights), -1, _PANEL_WIDTH).swapaxes(0, 1)
     rows = op.ExpandDims(op.EnsureShape(layer.x, shape=[None, None]), 0)
@@ -190,7 +195,7 @@ def _in_panels(layer: Layer) -> Expr | None:
 
 
 def _completed(product: Expr, layer: Layer, activated: Value | None) -> Expr:
-    biased = layer.with_bias(product, layer.biased.inputs[1]) if layer.biased else product
+    biased = layer.with_bias(product, layer.bias) if layer.bias else product
     return _activate(biased, activated)
 
 

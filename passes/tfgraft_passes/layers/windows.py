@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tfgraft_api import Array, Decline, Expr, GrapplerItem, Value, decline, op
-from tfgraft_passes.layers.layer import is_channels_first, is_precise
+from tfgraft_api import Array, Decline, Expr, GrapplerItem, Value, analysis, decline, op
+from tfgraft_passes.layers.layer import is_precise
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Window:
             return None
         if len(attrs["strides"]) != 4 or len(attrs["dilations"]) != 4:
             return None
-        axes = [2, 3] if is_channels_first(conv) else [1, 2]
+        axes = [2, 3] if analysis.is_channels_first(conv) else [1, 2]
         size = np.array(weights.shape[:2])
         strides, dilations = (np.array(attrs[name])[axes] for name in ("strides", "dilations"))
         is_depthwise = conv.op == "DepthwiseConv2dNative"

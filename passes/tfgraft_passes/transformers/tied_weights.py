@@ -25,11 +25,12 @@ from tfgraft_api import (
     Shape,
     Tensor,
     Value,
+    analysis,
     decline,
     op,
     ops,
 )
-from tfgraft_passes.layers.layer import is_precise, transpose_flags, transposes
+from tfgraft_passes.layers.layer import is_precise
 from tfgraft_passes.layers.matrix_products import unflatten
 
 _BROADCASTING_PRODUCTS = ("BatchMatMulV2", "BatchMatMulV3")
@@ -91,7 +92,7 @@ def _is_read_transposed(weights: Value) -> bool:
 
 
 def _is_flagged(user: Node, index: int) -> bool:
-    return user.op in ops.MATRIX_PRODUCTS and transposes(user.output)[index]
+    return user.op in ops.MATRIX_PRODUCTS and analysis.transposes(user.output)[index]
 
 
 def _is_a_transpose(user: Node) -> bool:
@@ -128,10 +129,12 @@ def _takes_rows(node: Node) -> bool:
 def _product(node: Node, index: int, shape: Shape | None, upright: Value) -> Expr:
     """`shape` is that of the other operand. The 2-D kernel is the faster one."""
     x, (inner, outer) = node.inputs[1 - index], _sizes(upright).static or ()
-    is_dense = index == 1 and node.op in _BROADCASTING_PRODUCTS and not transposes(node.output)[0]
+    is_dense = (
+        index == 1 and node.op in _BROADCASTING_PRODUCTS and not analysis.transposes(node.output)[0]
+    )
     if is_dense and shape and len(shape) > 2 and shape[-1] == inner and x.dtype is upright.dtype:
         return unflatten(op.MatMul(op.Reshape(x, [-1, inner]), upright), x, shape[:-1], [outer])
-    attrs = {**node.attrs, transpose_flags(node.output)[index]: False}
+    attrs = {**node.attrs, analysis.transpose_flags(node.output)[index]: False}
     return op[node.op](*((x, upright) if index else (upright, x)), **attrs)
 
 

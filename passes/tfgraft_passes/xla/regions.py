@@ -19,7 +19,6 @@ COMPILED, THROUGHOUT = "XLA", "XLA throughout"
 _FEWEST_STEPS = 3
 _COSTLY_STEPS = ("Erf", "Erfc", "Exp", "Sigmoid", "Tanh")
 """Each counts twice, so that a gated activation such as GELU is a region by itself."""
-_FUSED_ACTIVATIONS = ("Relu", "Relu6", "LeakyRelu")
 _USUAL_SIZE = 64
 
 
@@ -65,7 +64,7 @@ def _is_layer(node: Node) -> bool:
     """Whether it is a product with weights, or a step that the runtime fuses with one."""
     if node.op in ops.PRODUCTS:
         return any(value.constant is not None for value in node.inputs)
-    is_fused = node.op == "BiasAdd" or node.op in _FUSED_ACTIVATIONS
+    is_fused = node.op == "BiasAdd" or node.op in ops.FUSED_ACTIVATIONS
     return is_fused and _is_layer(node.inputs[0].node)
 
 

@@ -16,6 +16,7 @@ from tfgraft_api import ops
 from tfgraft_api.analysis.axes import axis_map, unguarded
 from tfgraft_api.analysis.intervals import ANYTHING, Range, any_of_type, float_info
 from tfgraft_api.graph.axes.axis_map import Role
+from tfgraft_api.graph.flags import transposes
 from tfgraft_api.graph.node import Value
 
 Transfer: TypeAlias = Callable[..., Range]
@@ -201,8 +202,7 @@ def summed_axes(value: Value) -> tuple[int, tuple[int, ...]] | None:
         if len(sums) != 2 or sums[0] != sums[1] or any(f.role is Role.WHOLE for f in sums[0]):
             return None
         return side, tuple(axis for axis, factor in enumerate(tensors[side]) if factor in sums[0])
-    flag = (("transpose_a", "transpose_b") if value.op == "MatMul" else ("adj_x", "adj_y"))[side]
-    return side, (-1 if value.attrs[flag] == side else -2,)
+    return side, (-1 if transposes(value)[side] == side else -2,)
 
 
 # Ops that copy elements. A GPU gathers 0 for an index that is out of range.

@@ -66,6 +66,7 @@ FROM_SHAPES = SHAPE_QUERIES | {"ZerosLike", "OnesLike"}
 ADDS = names("Add AddV2")
 HASH_BUCKETS = names("StringToHashBucket StringToHashBucketFast StringToHashBucketStrong")
 MATRIX_PRODUCTS = names("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
+BATCHED_PRODUCTS = MATRIX_PRODUCTS - {"MatMul"}
 CONVOLUTIONS = names("Conv2D Conv3D DepthwiseConv2dNative")
 """They take an image and then a filter."""
 TRANSPOSED_CONVOLUTIONS = names(
@@ -84,6 +85,8 @@ PRODUCTS = (
 """Sums of products, whose order TensorFlow leaves open."""
 FUSED_BATCH_NORMS = names("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 ACTIVATIONS = names("Elu Erf Erfc Relu Relu6 Selu Sigmoid Softplus Tanh")
+FUSED_ACTIVATIONS = names("Elu LeakyRelu Relu Relu6")
+"""The runtime fuses them with a layer whose `BiasAdd` comes right before."""
 CORRECTLY_ROUNDED = names("""
     Abs Add AddV2 Cast Ceil Floor LeakyRelu Maximum Minimum Mul Neg RealDiv Square
     SquaredDifference Sub

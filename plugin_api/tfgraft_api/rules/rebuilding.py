@@ -12,6 +12,7 @@ from tfgraft_api.analysis.axes import Operand, Track, axis_map
 from tfgraft_api.graph.axes.arrays import AXIS_OPERAND, PER_AXIS
 from tfgraft_api.graph.axes.axis_map import Role
 from tfgraft_api.graph.axes.elements import SPELLED_BY
+from tfgraft_api.graph.flags import is_channels_first
 from tfgraft_api.graph.node import Node, Value
 from tfgraft_api.graph.order import bottom_up
 from tfgraft_api.graph.size import product
@@ -134,13 +135,12 @@ def with_axes(node: Node, places: Sequence[int], operands: Sequence[Any]) -> Exp
     is_apart = [[factor.role for factor in axis] == [Role.APART] for axis in axes]
     if any(places.count(place) > 1 and not is_apart[axis] for axis, place in enumerate(places)):
         return None
-    is_channels_first = node.attrs.get("data_format", "").startswith("NC")
     if node.op in ops.FUSED_BATCH_NORMS or node.op in ("BiasAdd", "Softmax", "LogSoftmax"):
-        channels = places[1 if is_channels_first else -1]
+        channels = places[1 if is_channels_first(node) else -1]
         is_norm_merged = node.op in ops.FUSED_BATCH_NORMS and len(set(places)) < len(places)
         if channels != max(places) or places.count(channels) > 1 or is_norm_merged:
             return None
-        if is_channels_first:
+        if is_channels_first(node):
             last = "NDHWC" if "D" in node.attrs["data_format"] else "NHWC"
             return again(node, *operands, data_format=last)
     elif node.op in AXIS_OPERAND:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations
 
 from tfgraft.plugins.protections.spellings import (
-    ADDS,
     DIVISIONS,
     SCALINGS,
     SUMS,
@@ -21,7 +20,7 @@ from tfgraft.plugins.protections.spellings import (
     users,
 )
 from tfgraft.transforms.barrier import add_barrier
-from tfgraft_api import Graph, Node, Value
+from tfgraft_api import Graph, Node, Value, ops
 
 _USUAL = {
     "Erf": (math.sqrt(0.5), 1, 0.5),
@@ -35,7 +34,7 @@ _ROUNDING = 2e-5
 _ARITHMETIC = (*SUMS, *SCALINGS, "Square", "Pow")
 _STEPS = 6
 _MOST_FOLDED = 3
-_BEHIND_A_FUSED_ELU = (ADDS, SCALINGS, ("BiasAdd", *ADDS), ("MatMul",), ("AddV2",))
+_BEHIND_A_FUSED_ELU = (ops.ADDS, SCALINGS, ("BiasAdd", *ops.ADDS), ("MatMul",), ("AddV2",))
 
 
 def protect_activations(graph: Graph) -> None:

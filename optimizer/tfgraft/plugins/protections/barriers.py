@@ -6,7 +6,7 @@ that we turn into a constant, or by a spelling that we change.
 
 from tfgraft.plugins.protections.spellings import plain, scaling
 from tfgraft.transforms.barrier import add_barrier
-from tfgraft_api import Graph, Node, Value, ancestors, ops
+from tfgraft_api import Graph, Node, Value, analysis, ancestors, ops
 
 _SUMS = ("Add", "AddV2", "AddN")
 _INVOLUTIONS = ("Neg", "Reciprocal", "Conj", "Invert", "LogicalNot")
@@ -78,7 +78,7 @@ def _may_misfit(inner: Node, outer: Node) -> bool:
 
 
 def _bias_axis(node: Node) -> int:
-    return 1 if node.op == "BiasAdd" and node.attrs["data_format"] == "NCHW" else -1
+    return 1 if analysis.is_channels_first(node) else -1
 
 
 def _shield_fetched_involutions(graph: Graph) -> None:
@@ -112,6 +112,6 @@ def _shield_padded_channels(graph: Graph) -> None:
         amounts = padded.inputs[1].constant
         if amounts is None or len(amounts.shape) != 2 or amounts.size < 4:
             continue
-        channels = 1 if conv.attrs["data_format"].startswith("NC") else -1
+        channels = 1 if analysis.is_channels_first(conv) else -1
         if amounts.array[[0, channels]].any():
             add_barrier(conv.inputs[0], [(conv, 0)])

@@ -4,13 +4,13 @@ A constant scale or divisor is enough for its pattern. It then reads the first o
 makes an operand, and cannot broadcast the product to the addend's shape or the scale's rank.
 """
 
-from tfgraft.plugins.protections.spellings import ADDS, adds_axes, operands, plain, scaling
+from tfgraft.plugins.protections.spellings import adds_axes, operands, plain, scaling
 from tfgraft.transforms.barrier import add_barrier
-from tfgraft_api import Graph, Value
+from tfgraft_api import Graph, Value, ops
 
 
 def protect_batched_products(graph: Graph) -> None:
-    for total in graph.find(*ADDS) if graph.count("BatchMatMulV2") else ():
+    for total in graph.find(*ops.ADDS) if graph.count("BatchMatMulV2") else ():
         for index in 0, 1:
             term, addend = plain(total.inputs[index]), plain(total.inputs[1 - index])
             product = _unscaled(term)

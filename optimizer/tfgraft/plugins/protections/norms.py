@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterator
 
 from tfgraft.plugins.protections.spellings import (
-    ADDS,
     SCALINGS,
     SUMS,
     number,
@@ -17,7 +16,7 @@ from tfgraft.plugins.protections.spellings import (
     users,
 )
 from tfgraft.transforms.barrier import add_barrier
-from tfgraft_api import Graph, Value, reachable
+from tfgraft_api import Graph, Value, ops, reachable
 
 _ASSUMED_EPSILON = 0.001
 _AXES_AFTER_CHANNELS = {(1, 2): 0, (1, 2, 3): 0, (2, 3): 2, (2, 3, 4): 3}
@@ -29,7 +28,7 @@ def protect_norms(graph: Graph) -> None:
     """Put a barrier under the root in `rsqrt(mean(squared_difference(x, mean)) + epsilon)`."""
     for root in graph.find("Rsqrt", "Sqrt", "Pow"):  # Grappler makes the first of the others.
         total = plain(root.inputs[0])
-        terms = operands(total) if total.op in ADDS else []
+        terms = operands(total) if total.op in ops.ADDS else []
         for variance, epsilon in zip(terms, reversed(terms), strict=True):
             if (found := _centered(variance)) and _may_go_wrong(
                 root.output, *found, variance, epsilon
@@ -95,7 +94,7 @@ def _had_variables(graph: Graph) -> bool:
 def _scaled_or_shifted(value: Value) -> Iterator[Value]:
     for user in users(value):
         has_constant = any(each.constant for each in map(plain, user.inputs))
-        goes_on = user.op in SUMS and has_constant if value.op in ADDS else True
+        goes_on = user.op in SUMS and has_constant if value.op in ops.ADDS else True
         if goes_on and user.op in (*SCALINGS, *SUMS):
             yield user.output
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from tfgraft_api import Node, Value, ops, reachable
 
-ADDS = ("Add", "AddV2")
-SUMS = (*ADDS, "Sub")
+SUMS = (*ops.ADDS, "Sub")
 DIVISIONS = ("RealDiv", "Div")
 SCALINGS = ("Mul", "Neg", *DIVISIONS)
 
@@ -62,7 +61,7 @@ def _idle_operand(node: Node) -> Value | None:
     if node.op in ops.IDENTITIES:
         return node.inputs[0]
     if node.op in (*SUMS, "BiasAdd"):
-        for operand, term in (node.inputs, node.inputs[::-1])[: 1 + (node.op in ADDS)]:
+        for operand, term in (node.inputs, node.inputs[::-1])[: 1 + (node.op in ops.ADDS)]:
             if term.constant and term.constant.is_all(0):
                 return operand
     return None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from tfgraft_api import ops
 from tfgraft_api.graph.axes.axis_map import AxisMap, letters, mapped
+from tfgraft_api.graph.flags import is_channels_first, transposes
 
 if TYPE_CHECKING:
     from tfgraft_api.graph.node import Node
@@ -14,9 +15,8 @@ _SAME = "...->..."
 
 
 def matrix_product(node: Node) -> AxisMap | None:
-    flags = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
-    left = "ki" if node.attrs[flags[0]] else "ik"
-    right = "jk" if node.attrs[flags[1]] else "kj"
+    swaps_left, swaps_right = transposes(node)
+    left, right = "ki" if swaps_left else "ik", "jk" if swaps_right else "kj"
     run = "" if node.op == "MatMul" else "..."
     broadcasting = "" if node.op == "BatchMatMul" else "."
     return mapped(node, f"{run}{left},{run}{right}->{run}ij", summed="k", broadcasting=broadcasting)
@@ -75,14 +75,14 @@ def between_pixels_and_channels(node: Node) -> AxisMap | None:
 
 
 def bias(node: Node) -> AxisMap | None:
-    tensor = "bc..." if _is_channels_first(node) else "...c"
+    tensor = "bc..." if is_channels_first(node) else "...c"
     if node.op == "BiasAddGrad":
         return mapped(node, f"{tensor}->c", summed="b.")
     return mapped(node, f"{tensor},c->{tensor}")
 
 
 def batch_norm(node: Node) -> AxisMap | None:
-    tensor = "bc..." if _is_channels_first(node) else "...c"
+    tensor = "bc..." if is_channels_first(node) else "...c"
     if not node.attrs["is_training"]:  # Its other outputs then mean nothing.
         return mapped(node, f"{tensor},c->{tensor},_")
     has_history = node.attrs["exponential_avg_factor"] != 1
@@ -152,8 +152,4 @@ def parsed(node: Node) -> AxisMap | None:
 
 
 def _image(node: Node, pixels: str, channels: str) -> str:
-    return f"b{channels}{pixels}" if _is_channels_first(node) else f"b{pixels}{channels}"
-
-
-def _is_channels_first(node: Node) -> bool:
-    return bool(node.attrs.get("data_format", "").startswith("NC"))
+    return f"b{channels}{pixels}" if is_channels_first(node) else f"b{pixels}{channels}"
