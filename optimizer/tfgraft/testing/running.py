@@ -34,6 +34,8 @@ class Trial:
     breaks_declarations: bool = False
     """Whether a shape differs from the declared one, so that a guard may refuse it."""
     is_for_exact_only: bool = False
+    noise: float = 0
+    """The error that the original's own rounding may cause on these inputs, if it is unusual."""
 
 
 @dataclass(frozen=True)

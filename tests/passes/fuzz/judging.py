@@ -7,6 +7,7 @@ original can be told from one on the result, and the rewrite can be made in anot
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest.mock import patch
 
 import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
@@ -17,6 +18,7 @@ from tests.passes.random_graphs import optimized
 from tfgraft.testing.running import Outcome, Plan, Trial, first_line
 from tfgraft.tools.conformance.cases import Case
 from tfgraft_api import StatusError, ancestors
+from tfgraft_passes.shortcuts import worth
 
 _REPEATS = 50
 _REFUSALS = (ValueError, tf.errors.OpError)
@@ -70,6 +72,7 @@ def observe(case, setting, folder):
     return Observation(case, model, plan, trials, outcomes, _features(graph, case.marks))
 
 
+@patch.object(worth, "SCALE", 0)  # Else no graph this small would get a shortcut.
 def rewrite(original, setting, runs_twice=False):
     """What was `Written`, or the `Verdict` that it is wrong on its face."""
     try:

@@ -5,6 +5,7 @@ import gc
 import os
 import re
 import shlex
+import sys
 import tempfile
 import textwrap
 import threading
@@ -21,7 +22,7 @@ from tests.passes.fuzz.settings import SETTINGS, case_of, setting_of, uses_onedn
 from tfgraft.runtime.worker import Worker, WorkerLost
 from tfgraft.testing import render_graph
 from tfgraft.tools.conformance.shrinking import shrink
-from tfgraft_passes import PASSES
+from tfgraft_passes import PASSES, shortcuts
 
 COMMAND = "python -m tests.passes.fuzz"
 _CALLS_IN_A_LIFE = 6000
@@ -35,6 +36,17 @@ _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
+
+
+def _shortcut_passes():
+    """Those that a module of the package `shortcuts` holds."""
+    prefix = f"{shortcuts.__name__}."
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith(prefix)]
+    held = {id(value) for module in modules for value in vars(module).values()}
+    return frozenset(each.name for each in PASSES if id(each.optimize_func) in held)
+
+
+SHORTCUT_PASSES = _shortcut_passes()
 
 
 class Workers:
@@ -133,8 +145,10 @@ class Tally:
             for name in (setting.name, _onednn(seed)):
                 self._sections["setting"][name][column] += 1
                 self._seconds[name] += seconds
+            has_shortcut = not SHORTCUT_PASSES.isdisjoint(verdict.passes)
+            self.total["shortcut"] += has_shortcut
             for name in verdict.features:
-                self._sections["feature"][name][column] += 1
+                self._sections["feature"][name].update({column: 1, "shortcut": has_shortcut})
             self._passes.update(verdict.passes & self._passes.keys())
 
     def lines(self):
@@ -142,13 +156,15 @@ class Tally:
         for name, row in sorted(self._sections["setting"].items()):
             counts = f"{row['clean']:8}{row['failed']:8}{row['skipped']:8}"
             yield f"{name:20}{counts}{self._seconds[name]:9.0f}"
-        yield f"\n{'feature':20}{'clean':>8}{'failed':>8}"
+        yield f"\n{'feature':40}{'clean':>8}{'failed':>8}{'shortcut':>10}"
         for name, row in sorted(self._sections["feature"].items()):
-            yield f"{name:20}{row['clean']:8}{row['failed']:8}"
+            yield f"{name:40}{row['clean']:8}{row['failed']:8}{row['shortcut']:10}"
         changed = ", ".join(f"{name} {count}" for name, count in self._passes.most_common())
         yield "\n" + textwrap.fill(
             f"Clean graphs that each pass changed: {changed}.", 100, break_on_hyphens=False
         )
+        fired = ", ".join(f"{name} {self._passes[name]}" for name in sorted(SHORTCUT_PASSES))
+        yield f"\nA shortcut fired in {self.total['shortcut']} of them: {fired}."
         yield "\n{clean} clean, {failed} failed, {skipped} skipped.".format_map(self.total)
 
 

@@ -14,6 +14,7 @@ from tests.passes.fuzz.routes import (
 from tfgraft.testing import parse_graph
 from tfgraft.testing.random_graphs import seeds_for
 from tfgraft.testing.random_graphs.frozen import graph_with_variables
+from tfgraft.testing.random_graphs.served import served_graph
 from tfgraft.testing.running import fair_trials
 from tfgraft.tools.conformance.cases import Case
 from tfgraft_api import EXACT, FAST_MATH, ROUNDING, Accuracy
@@ -23,15 +24,18 @@ from tfgraft_api import EXACT, FAST_MATH, ROUNDING, Accuracy
 class Setting:
     name: str
     share: int
-    """Of every hundred seeds. The dear settings get few."""
+    """Of every hundred seeds. The dear settings get few, and one with none runs only by name."""
     route: Route
     accuracy: Accuracy = ROUNDING
     grappler: bool = False
     crosses_runtimes: bool = False
     """Whether it is optimized under the other oneDNN setting than the one that it runs under."""
+    is_served: bool = False
+    """Whether its graphs are whole models with padding or repeated rows."""
 
 
 VARIABLES = Setting("variables", 10, SavedVariables(), grappler=True, crosses_runtimes=True)
+SHORTCUTS = Setting("shortcuts", 0, InMemory(), grappler=True, is_served=True)
 SETTINGS = (
     Setting("exact", 22, InMemory(), EXACT),
     Setting("default", 22, InMemory()),
@@ -41,6 +45,7 @@ SETTINGS = (
     Setting("SavedModel, v2", 2, SavedObject(), grappler=True),
     Setting("verified", 2, Verified()),
     VARIABLES,
+    SHORTCUTS,
 )
 _PARTS = 2
 _CHANCES = {
@@ -68,6 +73,8 @@ def uses_onednn(seed):
 
 def case_of(seed, setting):
     """Each graph has some of the features, so that those get more of its steps."""
+    if setting.is_served:
+        return Case.of(served_graph(seed))
     if isinstance(setting.route, SavedVariables):
         text, trials, marks = graph_with_variables(seeds_for(seed)[:_PARTS])
         graph = parse_graph(text)

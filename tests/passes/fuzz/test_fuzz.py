@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import closing
+from dataclasses import replace
 from itertools import count, islice
 
 import pytest
@@ -14,12 +15,12 @@ from tests.passes.fuzz import search
 from tests.passes.fuzz.judging import examine
 from tests.passes.fuzz.op_defs import MalformedError, check_nodes
 from tests.passes.fuzz.routes import InMemory, Verified
-from tests.passes.fuzz.settings import SETTINGS, case_of, setting_of
+from tests.passes.fuzz.settings import SETTINGS, SHORTCUTS, case_of, setting_of
 from tests.passes.random_graphs import default_passes
 from tfgraft.testing import parse_graph
 from tfgraft.testing.trials import trials_for
 from tfgraft.tools.conformance.cases import Case
-from tfgraft_api import EXACT, ROUNDING, RuleSet, op, rule
+from tfgraft_api import EXACT, ROUNDING, RuleSet, decline, op, rule
 from tfgraft_passes import PASSES, BuiltinPass
 
 EACH_SETTING = [
@@ -37,7 +38,8 @@ def case_from(text):
 
 @pytest.mark.parametrize("setting", EACH_SETTING)
 def test_the_first_graphs_of_a_setting_are_clean(setting, tmp_path_factory):
-    seeds = islice((seed for seed in count() if setting_of(seed) is setting), setting.share // 2)
+    own = (seed for seed in count() if setting_of(seed) is setting)
+    seeds = islice(own, setting.share // 2) if setting.share else range(8)
     verdicts = {
         seed: examine(case_of(seed, setting), setting, tmp_path_factory.mktemp("fuzz"))
         for seed in seeds
@@ -59,8 +61,61 @@ def test_a_slice_of_the_search_is_clean_and_meets_every_feature(capsys):
         "activations",
         "divisions",
     ]
-    for name in [*features, *(setting.name for setting in SETTINGS), "oneDNN on", "oneDNN off"]:
+    for name in [
+        *features,
+        *(each.name for each in SETTINGS if each.share),
+        "oneDNN on",
+        "oneDNN off",
+    ]:
         assert f"\n{name} " in report
+
+
+@pytest.mark.slow
+def test_models_with_work_to_skip_are_clean_and_get_shortcuts(capsys):
+    assert search.main(["--setting", SHORTCUTS.name, "--graphs", "150"]) == 0
+    report = capsys.readouterr().out
+    assert report.endswith("150 clean, 0 failed, 0 skipped.\n")
+    for name in "encoder", "masked loop", "ranker", "segmenter":
+        assert f"\n{name} " in report
+
+
+@rule(op.Cast("mask", DstT=tf.float32), accuracy=EXACT)
+def takes_masks_for_bits(mask):
+    is_given = mask.op == "Placeholder" and mask.dtype.is_integer
+    return op.Cast(op.NotEqual(mask, 0), DstT=tf.float32) if is_given else decline("no mask")
+
+
+@rule(op.Cumsum("mask", 1), accuracy=EXACT)
+def takes_padding_for_trailing(mask):
+    if not mask.dtype.is_integer:
+        return decline("no mask")
+    return op.Range(1, op.AddV2(op.GatherV2(op.Shape(mask), 1, 0), 1), 1)
+
+
+@rule(op.MatMul("x", "w"), accuracy=EXACT)
+def takes_rows_for_equal(x, w):
+    if x.op != "Placeholder":
+        return decline("no input")
+    first = op.MatMul(op.StridedSlice(x, [0], [1], [1]), w)
+    return op.GatherV2(first, op.Fill(op.Slice(op.Shape(x), [0], [1]), 0), 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("wrong", "trial"),
+    [
+        (takes_masks_for_bits, "a mask that holds 2"),
+        (takes_padding_for_trailing, "padding at the start"),
+        (takes_rows_for_equal, "that differs"),
+    ],
+)
+def test_the_requests_catch_a_shortcut_that_assumes_too_much(wrong, trial, plant, tmp_path):
+    def is_caught(case):
+        case = replace(case, trials=[each for each in case.trials if trial in each.label])
+        return case.trials and examine(case, SHORTCUTS, tmp_path).kind == "results"
+
+    plant(RuleSet(wrong))
+    assert any(is_caught(case_of(seed, SHORTCUTS)) for seed in range(200))
 
 
 @rule(op.Tanh("x"), accuracy=EXACT)

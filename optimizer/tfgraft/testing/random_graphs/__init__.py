@@ -58,6 +58,8 @@ class RandomGraph(NamedTuple):
     marks: Mapping[str, set[str]]
     """What is notable about some of the nodes, by name."""
     is_compiled: bool
+    samples: Mapping[str, Array] | None = None
+    """A request to give the optimizer."""
 
 
 def seeds_for(number: int) -> list[int]:

@@ -26,15 +26,15 @@ def recurrence(scope: Scope) -> None:
     columns = units * (4 if is_lstm else 3)
     sizes = ((width, columns), (units, columns), (columns,))
     weights = [scope.constant(FLOAT, shape) for shape in sizes]
-    store = (_TensorArrays if is_v1 else _TensorLists)(scope, x, steps, (length, batch, units))
+    store = (TensorArrays if is_v1 else TensorLists)(scope, x, steps, (length, batch, units))
 
     def turn(body: Scope, counter: Var, carried: list[Var], fixed: list[Var]) -> list[Var]:
         item = store.read(body, counter, fixed[3:])
-        new = (_lstm if is_lstm else _gru)(body, item, carried[1:], fixed[:3])
+        new = (lstm if is_lstm else gru)(body, item, carried[1:], fixed[:3])
         body.mark("LSTM loops" if is_lstm else "GRU loops", new[0])
         return [store.write(body, counter, carried[0], new[0], fixed[3:]), *new]
 
-    loop = _v1_loop if is_v1 else _while
+    loop = v1_loop if is_v1 else while_loop
     written, *finals = loop(scope, steps, [store.empty, *states], [*weights, *store.fixed], turn)
     results = [store.stack(written), *finals]
     for result in scope.rng.sample(results, scope.rng.randint(1, len(results))):
@@ -56,7 +56,7 @@ def _start(scope: Scope, x: Var, units: int) -> Var:
     return scope.apply("Fill", sizes, value, gives=shape, of_type=FLOAT)
 
 
-def _lstm(body: Scope, x: Var, states: list[Var], weights: list[Var]) -> list[Var]:
+def lstm(body: Scope, x: Var, states: list[Var], weights: list[Var]) -> list[Var]:
     (h, c), (kernel, recurrent, bias) = states, weights
     if body.chance(0.3):
         joined = body.apply("ConcatV2", [x, h], body.literal(1))
@@ -76,7 +76,7 @@ def _lstm(body: Scope, x: Var, states: list[Var], weights: list[Var]) -> list[Va
     return [_gated(body, emit, body.apply(squash, c)), c]
 
 
-def _gru(body: Scope, x: Var, states: list[Var], weights: list[Var]) -> list[Var]:
+def gru(body: Scope, x: Var, states: list[Var], weights: list[Var]) -> list[Var]:
     (h,), (kernel, recurrent, bias) = states, weights
     projected = body.apply(body.one_of("BiasAdd", "AddV2"), body.apply("MatMul", x, kernel), bias)
     new, old = (_gates(body, y, h, 3) for y in (projected, body.apply("MatMul", h, recurrent)))
@@ -111,7 +111,7 @@ def _gated(body: Scope, gate: Var, x: Var) -> Var:
     return body.apply("Mul", *body.rng.sample([body.apply("Sigmoid", gate), x], 2))
 
 
-class _TensorLists:
+class TensorLists:
     """How a TensorFlow 2 loop gets at its inputs, and collects its outputs."""
 
     def __init__(self, scope: Scope, x: Var, steps: Var, shape: Sizes) -> None:
@@ -139,7 +139,7 @@ class _TensorLists:
         return lists.stacked(self._scope, items, FLOAT, self._shape)
 
 
-class _TensorArrays:
+class TensorArrays:
     """The same in TensorFlow 1, where a float that flows along orders the uses of a handle."""
 
     def __init__(self, scope: Scope, x: Var, steps: Var, shape: Sizes) -> None:
@@ -165,7 +165,7 @@ class _TensorArrays:
         return Var(name, FLOAT, self._shape)
 
 
-def _while(
+def while_loop(
     scope: Scope, steps: Var, carried: Sequence[Var], fixed: Sequence[Var], turn: Turn
 ) -> list[Var]:
     operands = [scope.literal(0), *carried, *fixed, steps]
@@ -180,7 +180,7 @@ def _while(
     return [replace(var, name=f"{name}[{port}]") for port, var in enumerate(carried, 1)]
 
 
-def _v1_loop(
+def v1_loop(
     scope: Scope, steps: Var, carried: Sequence[Var], fixed: Sequence[Var], turn: Turn
 ) -> list[Var]:
     frame = repr(scope.fresh("frame"))

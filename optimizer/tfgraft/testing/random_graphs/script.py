@@ -62,6 +62,8 @@ class Script:
     numbers: Iterator[int] = field(default_factory=itertools.count)
     marks: dict[str, set[str]] = field(default_factory=dict)
     """What is notable about some of the nodes, for counting what a search has covered."""
+    traits: set[str] = field(default_factory=set)
+    """The same, of the whole graph."""
     allows_v1: bool = True
     """Whether control flow may be made of `Switch` and `Merge` nodes."""
     is_compiled: bool = False
@@ -101,12 +103,23 @@ class Scope:
     def one_of(self, *options: T) -> T:
         return self.rng.choice(options)
 
+    def choose(self, topic: str, options: Sequence[str]) -> str:
+        """Like `one_of`, and it notes the choice as a trait."""
+        choice = self.rng.choice(options)
+        self.script.traits.add(f"{topic} {choice}")
+        return choice
+
     def take_steps(self, count: int) -> None:
         for _ in range(count):
             self.rng.choice(self.script.steps)(self)
 
     def fresh(self, prefix: str) -> str:
         return f"{prefix}{next(self.script.numbers)}"
+
+    def let(self, expression: str) -> str:
+        """Name an expression of the notation. It is not tied into any v1 control flow."""
+        self.lines.append(f"{(name := self.fresh('t'))} = {expression}")
+        return name
 
     def node(
         self,

@@ -11,7 +11,13 @@ import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfgraft.testing import parse_graph
-from tfgraft.testing.random_graphs import CHECK_MESSAGE, FEATURES, pack_strings, random_graph
+from tfgraft.testing.random_graphs import (
+    CHECK_MESSAGE,
+    FEATURES,
+    RandomGraph,
+    pack_strings,
+    random_graph,
+)
 from tfgraft.testing.running import (
     Outcome,
     Plan,
@@ -21,7 +27,7 @@ from tfgraft.testing.running import (
     first_line,
     run_trials,
 )
-from tfgraft_api import Accuracy, Graph, Interface, Lossy
+from tfgraft_api import Accuracy, Array, Graph, Interface, Lossy
 from tfgraft_api.accuracy import Promise, loosest
 
 Runner: TypeAlias = Callable[[GraphDef, Plan, Sequence[Trial]], list[Outcome]]
@@ -40,17 +46,22 @@ class Case:
     best_accuracy: Accuracy = Accuracy.EXACT
     """How XLA rounds depends on how the graph is spelled, so it allows no exact comparison."""
     marks: Mapping[str, set[str]] = field(default_factory=dict)
+    samples: Mapping[str, Array] | None = None
 
     @classmethod
     def random(
         cls, seeds: Sequence[int], features: Sequence[str] = tuple(FEATURES), allows_v1: bool = True
     ) -> Case:
-        drawn = random_graph(seeds, features, allows_v1)
+        return cls.of(random_graph(seeds, features, allows_v1))
+
+    @classmethod
+    def of(cls, drawn: RandomGraph) -> Case:
         graph = parse_graph(drawn.text)
         graph_def = graph.to_graph_def()
         pack_strings(graph_def)
         best = Accuracy.ROUNDING if drawn.is_compiled else Accuracy.EXACT
-        return cls(graph_def, graph.interface, fair_trials(graph, drawn.trials), best, drawn.marks)
+        trials = fair_trials(graph, drawn.trials)
+        return cls(graph_def, graph.interface, trials, best, drawn.marks, drawn.samples)
 
     def open(self) -> Graph:
         graph = Graph.from_graph_def(self.graph_def)
@@ -73,7 +84,7 @@ class Case:
         if isinstance(want, str) and not (keeps_checks and CHECK_MESSAGE in want):
             return None
         accuracy = loosest([accuracy, self.best_accuracy])
-        noise = accuracy.tolerance if isinstance(accuracy, Lossy) else _NOISE
+        noise = accuracy.tolerance if isinstance(accuracy, Lossy) else max(_NOISE, trial.noise)
         return disagreement(trial, want, got, accuracy, 0 if accuracy is Accuracy.EXACT else noise)
 
 
