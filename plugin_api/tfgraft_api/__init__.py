@@ -45,8 +45,9 @@ from tfgraft_api.rules.expression import (
     op,
 )
 from tfgraft_api.rules.ledger import GROWTH_ALLOWANCE
-from tfgraft_api.rules.partitioning import Region, partition
+from tfgraft_api.rules.partitioning import partition
 from tfgraft_api.rules.rebuilding import again, in_blocks, rebuild, with_axes
+from tfgraft_api.rules.region import Region
 from tfgraft_api.rules.rewriter import Rewriter
 from tfgraft_api.rules.rule import Rule, alternatives, rule
 from tfgraft_api.rules.rule_set import RuleSet

@@ -23,7 +23,7 @@ from tfgraft_api.status import Code, StatusError
 
 if TYPE_CHECKING:
     from tfgraft_api.rules.expression import Replacement
-    from tfgraft_api.rules.partitioning import Region
+    from tfgraft_api.rules.region import Region
 
 RegionEdit: TypeAlias = "Callable[[Region, GrapplerItem], None]"
 

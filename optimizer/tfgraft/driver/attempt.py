@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -25,7 +25,7 @@ from tfgraft.plugins.dumps import PassDumps
 from tfgraft.plugins.idleness import why_unchanged
 from tfgraft.plugins.manager import MAX_ROUNDS, PassManager, PassReport, roles
 from tfgraft.plugins.pipeline import PluginError
-from tfgraft.plugins.references import foreign_ops, with_references
+from tfgraft.plugins.references import foreign_ops, offloaded_regions, with_references
 from tfgraft.plugins.schedule import Pass, Schedule
 from tfgraft.runtime.progress import announce
 from tfgraft.transforms.converting import Conversion
@@ -117,7 +117,7 @@ def attempt(
 
     for history, meta_graph in zip(histories, model.meta_graphs, strict=True):
         history.end(meta_graph, roles(meta_graph))
-    written = read_model(staging.path)
+    written = replace(read_model(staging.path), offloaded=offloaded_regions(model))
     present = set().union(*map(foreign_ops, written.meta_graphs))
     foreign = {op: plugin for op, plugin in manager.foreign_ops.items() if op in present}
     libraries = [p.library for p in schedule.others if p.library and p in manager.active]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tensorflow.core.framework.graph_pb2 import GraphDef
     from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, SignatureDef
 
     from tfgraft.runtime.scratch import Scratch
@@ -74,6 +76,8 @@ class StoredModel:
     """Holds the files at `path`, if they were made from what the user gave."""
     has_fewer_outputs: bool = False
     """Whether `--outputs` took keys out of its signatures, which their functions still return."""
+    offloaded: Mapping[int, GraphDef] = field(default_factory=dict, repr=False)
+    """By meta graph, as functions, the regions that its vendor ops replaced. No file has them."""
 
     @property
     def given_path(self) -> Path | None:

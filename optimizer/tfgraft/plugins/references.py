@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tensorflow.core.framework.function_pb2 import FunctionDefLibrary
+from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tfgraft.model.graph_defs import bodies
-from tfgraft.model.model import StoredModel
+from tfgraft.model.model import Model, StoredModel
 from tfgraft.model.opening import open_graph
 from tfgraft.runtime.item import HostItem
 from tfgraft_api import EXACT, Graph, Interface, Node, Rewriter, Settings, ops
+from tfgraft_api.graph.writing import function_def
 from tfgraft_api.rules.references import reference_of
 
 _DEEPEST_NESTING = 16
@@ -39,14 +42,27 @@ def with_references(model: StoredModel) -> tuple[StoredModel, set[str]]:
     """The model after `expand_references`, and the ops that were replaced."""
     expanded, replaced = list(model.meta_graphs), set()
     for index, meta_graph in enumerate(model.meta_graphs):
-        if foreign_ops(meta_graph) or _may_have_regions(meta_graph):
+        if index in model.offloaded or foreign_ops(meta_graph) or _may_have_regions(meta_graph):
             graph = open_graph(model, meta_graph)
+            regions = Graph.from_graph_def(model.offloaded.get(index, GraphDef())).library
+            regions.offloaded = graph.library.offloaded = {each.name: each for each in regions}
             graph.interface = Interface(keep=tuple(node.name for node in graph.nodes))
             replaced |= expand_references(graph)
             expanded[index] = MetaGraphDef()
             expanded[index].CopyFrom(meta_graph)
             expanded[index].graph_def.CopyFrom(graph.to_graph_def())
     return replace(model, meta_graphs=tuple(expanded)) if replaced else model, replaced
+
+
+def offloaded_regions(model: Model) -> dict[int, GraphDef]:
+    """For `StoredModel.offloaded`."""
+    return {
+        index: GraphDef(
+            library=FunctionDefLibrary(function=map(function_def, library.offloaded.values()))
+        )
+        for index, library in enumerate(model.libraries)
+        if library.offloaded
+    }
 
 
 def foreign_ops(meta_graph: MetaGraphDef) -> set[str]:

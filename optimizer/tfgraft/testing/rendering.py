@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfgraft.model.shapes import sizes_of
 from tfgraft.testing.literals import AnyConstant, Spec
 from tfgraft_api import Attributes, Function, FunctionRef, Graph, Node, Shape, Tensor, Value, ops
+from tfgraft_api.rules.references import OFFLOADED
 
 _MOST_ELEMENTS_SHOWN = 12
 
@@ -25,6 +26,11 @@ def is_literal(node: Node) -> bool:
     if node.tensor is None or node.control_inputs or node.control_outputs:
         return False
     return node.is_used and not node.is_preserved
+
+
+def written_marks(node: Node) -> Attributes:
+    """The annotations that the notation writes out."""
+    return node.annotations.updated({}, without=(OFFLOADED,))
 
 
 def _function_lines(function: Function) -> Iterator[str]:
@@ -46,7 +52,7 @@ def _line(node: Node) -> str:
     elif {"dtype", "shape"} <= node.attrs.keys():
         parts.append(_spec(node.attrs["dtype"], node.attrs["shape"]))
         attrs = {name: value for name, value in attrs.items() if name not in ("dtype", "shape")}
-    parts += [f"{name}={_attribute(v)}" for name, v in {**attrs, **node.annotations}.items()]
+    parts += [f"{name}={_attribute(v)}" for name, v in {**attrs, **written_marks(node)}.items()]
     if node.control_inputs:
         parts.append(f"after=[{', '.join(source.name for source in node.control_inputs)}]")
     if node.device:
@@ -88,4 +94,4 @@ def _attribute(value: Any) -> str:
         return repr(value.as_list())
     if isinstance(value, tuple):
         return f"[{', '.join(map(_attribute, value))}]"
-    return str(value.name) if isinstance(value, tf.DType | FunctionRef) else repr(value)
+    return str(value.name) if isinstance(value, tf.DType | FunctionRef) else f"{value!r:.200}"

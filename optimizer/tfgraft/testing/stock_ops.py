@@ -9,7 +9,7 @@ def in_stock_ops(graph: Graph) -> Graph:
     if not foreign_ops(graph):
         return graph
     copy = Graph.from_graph_def(graph.to_graph_def())
-    copy.interface = graph.interface
+    copy.interface, copy.library.offloaded = graph.interface, graph.library.offloaded
     expand_references(copy)
     return copy
 

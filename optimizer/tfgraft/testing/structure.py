@@ -8,7 +8,7 @@ from typing import Any
 import networkx as nx
 
 from tfgraft.testing.literals import AnyConstant
-from tfgraft.testing.rendering import is_literal
+from tfgraft.testing.rendering import is_literal, written_marks
 from tfgraft.verification.comparison import Tolerance, compare
 from tfgraft_api import FunctionRef, Graph, Node, Tensor, ops
 
@@ -50,7 +50,7 @@ def _label(node: Node) -> object:
     attrs = {
         key: data for key, data in node.attrs.encoded.items() if not _is_function(node.attrs[key])
     }
-    annotations = () if node.op in ops.FUNCTION_ENDS else node.annotations.written
+    annotations = () if node.op in ops.FUNCTION_ENDS else written_marks(node).written
     op = "call" if node.op in node.graph.library else node.op
     return name, op, attrs, annotations, node.device
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -11,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue, NameAttrList
 from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.core.framework.op_def_pb2 import OpDef
 
 from tfgraft_api import ops
 from tfgraft_api.graph.shape import Shape, shape_proto
@@ -21,13 +23,20 @@ Encoded: TypeAlias = tuple[tuple[str, bytes], ...]
 
 _FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
 _LIST_FIELDS = ("s", "i", "f", "b", "type", "shape", "tensor", "func")
+_BYTES = bytes | bytearray | memoryview
+
+_given_as_bytes: set[tuple[str, str]] = set()
+"""Ops and attributes. TensorFlow has one type for text and bytes, so a file cannot say which."""
+_provisional: dict[str, OpDef | None] = {}
+"""The definitions that cached attributes rest on, for ops that a library may yet register."""
 
 
 class Attributes(Mapping[str, Any]):
     """An immutable mapping that also holds the op's defaults. Equal ones are shared.
 
     Values are `str`, `int`, `float`, `bool`, `tf.DType`, `Shape` (None for unknown rank),
-    `Tensor`, `FunctionRef`, or tuples of those.
+    `Tensor`, `FunctionRef`, or tuples of those. A string of a vendor's op is `bytes` if it was
+    given as bytes, or is no text.
     """
 
     def __init__(self, op: str, written: Encoded) -> None:
@@ -88,8 +97,12 @@ class Attributes(Mapping[str, Any]):
         return tuple(found)
 
     def __getitem__(self, name: str) -> Any:
+        if _given_as_bytes and (self.op, name) in _given_as_bytes:
+            return _decode(AttrValue.FromString(self.encoded[name]), as_bytes=True)
         if name not in self._decoded:
-            self._decoded[name] = _decode(AttrValue.FromString(self.encoded[name]))
+            value = AttrValue.FromString(self.encoded[name])
+            is_binary = not all(map(_is_text, (value.s, *value.list.s))) and _is_vendors(self.op)
+            self._decoded[name] = _decode(value, as_bytes=is_binary)
         return self._decoded[name]
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -116,16 +129,23 @@ class Attributes(Mapping[str, Any]):
 
 @lru_cache(maxsize=8192)
 def interned(op: str, written: Encoded) -> Attributes:
+    if op and op not in _provisional and not ops.is_registered(op):
+        _provisional[op] = ops.definition(op)
     return Attributes(op, written)
 
 
 NO_ATTRIBUTES = interned("", ())
 
 
-def forget_definitions() -> None:
-    """For when an op has been declared, or declared anew."""
+def forget_outdated(op: str | None = None) -> bool:
+    """Empty the caches if that op, or any, has been declared or registered since. True if so."""
+    names = list(_provisional) if op is None else [op] if op in _provisional else []
+    if all(ops.definition(name) is _provisional[name] for name in names):
+        return False
+    _provisional.clear()
     interned.cache_clear()
     _declared_kinds.cache_clear()
+    return True
 
 
 @dataclass(frozen=True)
@@ -140,13 +160,32 @@ def encode(op: str, name: str, value: Any) -> bytes:
     """The serialized `AttrValue` for one attribute."""
     if not isinstance(value, AttrValue):
         kind = _declared_kinds(op).get(name) or _kind_of(value)
+        if kind in ("string", "list(string)"):
+            _note_if_bytes(op, name, value)
         try:
             if isinstance(value, int | str | tf.DType):
                 return _encoded_scalar(kind, value)
             value = attr_value(kind, value)
         except (TypeError, ValueError, AttributeError):
-            raise TypeError(f"attribute {name!r} of {op} takes a {kind}, not {value!r}") from None
+            given = reprlib.repr(value)
+            raise TypeError(f"attribute {name!r} of {op} takes a {kind}, not {given}") from None
     return bytes(value.SerializeToString(deterministic=True))
+
+
+def _note_if_bytes(op: str, name: str, value: Any) -> None:
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    if isinstance(first, str):
+        _given_as_bytes.discard((op, name))
+    elif isinstance(first, _BYTES) and _is_vendors(op):
+        _given_as_bytes.add((op, name))
+
+
+def _is_vendors(op: str) -> bool:
+    return op[:1].isupper() and op not in ops.public_names()
+
+
+def _is_text(data: bytes) -> bool:
+    return b"\0" not in data and data.decode(errors="ignore").encode() == data
 
 
 @lru_cache(maxsize=1024, typed=True)
@@ -169,7 +208,7 @@ def _kind_of(value: Any) -> str:
         (bool | np.bool_, "bool"),
         (int | np.integer, "int"),
         (float | np.floating, "float"),
-        (str | bytes, "string"),
+        (str | _BYTES, "string"),
         (tf.DType, "type"),
         (FunctionRef, "func"),
     ]
@@ -187,7 +226,8 @@ def attr_value(kind: str, value: Any) -> AttrValue:
 def _to_field(kind: str, value: Any) -> Any:
     match kind:
         case "string":
-            return value if isinstance(value, bytes) else value.encode(errors="surrogateescape")
+            is_binary = isinstance(value, _BYTES)
+            return bytes(value) if is_binary else value.encode(errors="surrogateescape")
         case "type":
             return tf.as_dtype(value).as_datatype_enum
         case "shape":
@@ -203,8 +243,10 @@ def _to_field(kind: str, value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _decode(value: AttrValue) -> Any:
+def _decode(value: AttrValue, as_bytes: bool) -> Any:
     kind = value.WhichOneof("value") or "list"
+    if as_bytes and (kind == "s" or value.list.s):
+        return value.s if kind == "s" else tuple(value.list.s)
     if kind != "list":
         return _from_field(kind, getattr(value, kind))
     return tuple(

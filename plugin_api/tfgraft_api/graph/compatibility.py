@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _OLDER_SPELLINGS = {"AddV2": "Add"}
 # Many other ops were in tf.contrib, under the same name, long before a release registered them.
 _DATING_OPS = ops.PORTABLE | ops.CALLS | {"FusedBatchNormV3", "Einsum"}
+_LONGEST_CHOICE = 100
+"""A longer string is data, such as a compiled blob, and no value that a release added."""
 
 
 class TooNewError(StatusError):
@@ -87,7 +89,7 @@ def _features(attrs: Attributes) -> Iterable[Feature]:
         for dtype in [value.type] if value.type else value.list.type:
             if dtype in DataType.DESCRIPTOR.values_by_number:
                 yield attrs.op, name, DataType.Name(dtype)
-        if value.s:
+        if 0 < len(value.s) <= _LONGEST_CHOICE:
             yield attrs.op, name, value.s.decode(errors="surrogateescape")
 
 

@@ -15,6 +15,7 @@ from tfgraft_api.graph.compatibility import Compatibility
 from tfgraft_api.graph.journal import Journal
 from tfgraft_api.graph.order import reachable
 from tfgraft_api.graph.signature import Port, expand, output_ports
+from tfgraft_api.graph.type_inference import follow_definitions
 from tfgraft_api.status import Code, StatusError
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class Library:
     """The functions of a model, by name. Iterating gives them in the order they were added."""
 
     def __init__(self) -> None:
+        follow_definitions()
         self.main: Graph
         self.journal = Journal()
         self.versions = VersionDef()
@@ -40,6 +42,8 @@ class Library:
         self.templates: dict[str, FunctionDef] = {}
         """Functions with type parameters, which pass through untouched."""
         self.gradients = FunctionDefLibrary()
+        self.offloaded: dict[str, Function] = {}
+        """The regions that vendors' ops have replaced, by those nodes' marks. None is written."""
         self.inference: Inference | None = None
         """Set by the host."""
         self._functions: dict[str, Function] = {}

@@ -134,6 +134,13 @@ class ShapeCache:
         if old in self._shapes:
             self._shapes[new], self._elements[new] = self._shapes[old], self._elements.get(old)
 
+    def adopt(self, outer: ShapeCache, twins: Mapping[Value, Value]) -> None:
+        """For a copy of some of `outer`'s nodes: each twin keeps the shape of its original."""
+        self._inference, self._inferred_at = outer.inference, self._graph.version
+        for twin, value in twins.items():
+            self._shapes[twin] = twin.inferred_shape = value.shape
+            self._elements[twin] = outer._elements.get(value)
+
     def assume(self, value: Value, shape: Shape | None) -> None:
         self.assumed[value] = value.inferred_shape = self._shapes[value] = shape
 

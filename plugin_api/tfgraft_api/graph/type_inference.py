@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.core.framework.op_def_pb2 import OpDef
 
 from tfgraft_api import ops
-from tfgraft_api.graph.attributes import Attributes, Encoded, interned
+from tfgraft_api.graph.attributes import Attributes, Encoded, forget_outdated, interned
 from tfgraft_api.graph.node import Value
 from tfgraft_api.graph.signature import input_ports
 from tfgraft_api.graph.tensor import DType, Tensor
@@ -25,6 +25,7 @@ def complete_attributes(
         value = attrs["value"]
         tensor = value if isinstance(value, Tensor) else Tensor.of(value, attrs.get("dtype"))
         return [], _constant_attributes(tensor.dtype), tensor
+    follow_definitions(op)
     groups = [[item] if isinstance(item, Value) else list(item) for item in inputs]
     flat = [value for group in groups for value in group]
     given = Attributes.of(op, attrs)
@@ -62,10 +63,11 @@ def expected_type(value: Value) -> DType | None:
     return value.dtype or next((ports[index].dtype for ports, index in taken if ports), None)
 
 
-def forget_definitions() -> None:
-    """For when an op has been declared, or declared anew."""
-    arrange.cache_clear()
-    _completed.cache_clear()
+def follow_definitions(op: str | None = None) -> None:
+    """A plugin may declare an op, or load its library, at any time. Without `op`, for all ops."""
+    if forget_outdated(op):
+        arrange.cache_clear()
+        _completed.cache_clear()
 
 
 def _declared_count(argument: OpDef.ArgDef, attrs: Mapping[str, Any]) -> int:

@@ -18,6 +18,7 @@ from tfgraft_api.graph import attributes, type_inference
 from tfgraft_api.rules.expression import Expr, Replacement, op
 from tfgraft_api.status import Code, StatusError
 
+OP_NAME = re.compile(r"_?[A-Z][\w>]*", re.ASCII)
 _ATTRIBUTE = re.compile(
     r"\s*(?P<name>[A-Za-z]\w*)\s*:\s*(?P<list>list\()?\s*(?P<kind>\w+|\{[^}]*\})\s*(?(list)\))"
     r"\s*(?:>=\s*(?P<minimum>-?\d+))?\s*(?:=\s*(?P<default>.+))?"
@@ -55,8 +56,7 @@ def declare_op(
     ops.declare(declared)
     if earlier and earlier.module != declared.module and earlier.differs_from(declared):
         warnings.warn(earlier.clash_with(declared), stacklevel=2)
-    attributes.forget_definitions()
-    type_inference.forget_definitions()
+    type_inference.follow_definitions(name)
     return _DeclaredOp(declared)
 
 
@@ -79,7 +79,7 @@ class _DeclaredOp:
 def _op_def(
     name: str, inputs: Sequence[str], outputs: Sequence[str], attrs: Sequence[str]
 ) -> OpDef:
-    if not re.fullmatch(r"_?[A-Z][\w>]*", name, re.ASCII):
+    if not re.fullmatch(OP_NAME, name):
         raise ValueError("an op's name starts with a capital letter, as in AcmeSwish")
     if name in ops.public_names():
         raise ValueError(f"TensorFlow has that op already. Use op.{name}, or choose another name")

@@ -13,26 +13,29 @@ from tfgraft_api.graph.node import Node
 from tfgraft_api.graph.order import forward_producers
 from tfgraft_api.rules.buffers import SHARES_ITS_BUFFER, overwritten_nodes
 from tfgraft_api.rules.building import placement_of
-
-
-class Region(tuple[Node, ...]):
-    """Nodes that can become one, producers first. Only `partition` makes these."""
-
-    __slots__ = ()
+from tfgraft_api.rules.region import Region
 
 
 def partition(
-    graph: Graph, is_supported: Callable[[Node], bool], *, min_size: int = 1
+    graph: Graph,
+    is_supported: Callable[[Node], bool],
+    *,
+    min_size: int = 1,
+    across_outputs: bool = False,
 ) -> list[Region]:
     """Connected regions of supported nodes, of which any or all can be outlined without a cycle.
 
     The nodes of a region are pure, are on one device, and run in just the same cases: in one v1
     loop and branch, for the same outputs. A supported constant belongs to each region that uses
     it, and does not count towards `min_size`. A region that only reshapes is left out.
+
+    With `across_outputs`, a region may serve several outputs that need the same inputs, effects
+    and checks. Fetching one of them then computes the others too.
     """
     if graph.function is not None and graph.function.is_outlined:
         return []
-    order, contexts, overwritten = list(graph), Contexts(graph), overwritten_nodes(graph)
+    order, overwritten = list(graph), overwritten_nodes(graph)
+    contexts = Contexts(graph, across_outputs=across_outputs)
     supported = [n for n in order if may_move(n) and n not in overwritten and is_supported(n)]
     constants = {node for node in supported if node.op == "Const"}
     kinds = {node: kind_of(node, contexts) for node in supported if node not in constants}

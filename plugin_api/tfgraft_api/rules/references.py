@@ -13,27 +13,34 @@ from tfgraft_api.graph.signature import expand
 from tfgraft_api.rules.defining import add_results
 from tfgraft_api.status import Code, StatusError
 
+OFFLOADED = "_offloaded_region"
+"""An annotation: the key in `Library.offloaded` of the region that the node replaced."""
+
 
 class BrokenReferenceError(StatusError):
     """The fault of whoever declared the op, and not of the pass that met it."""
 
 
 def reference_of(node: Node) -> Function | None:
-    """The function that equals a declared op, or an outlined region. None for any other node."""
+    """The function that equals a declared op, or an outlined or offloaded region. Else None."""
     declared = ops.declaration(node.op)
     if declared is not None and declared.reference is not None:
         return node.attrs.derived("reference", lambda: _traced(node, declared))
     library = node.graph.library
-    if len(node.functions) != 1:
-        return None
-    is_vendors = node.op not in library and node.op not in ops.public_names()
-    if not (is_vendors or node.op in ops.PLAIN_CALLS):
-        return None
-    function = library.get(node.functions[0])
-    if function is None or not function.is_outlined:
+    function = library.offloaded.get(node.annotations.get(OFFLOADED)) or _outlined(node)
+    if function is None:
         return None
     fits = len(function.arguments) == len(node.inputs)
     return function if fits and len(node.outputs) <= len(function.results) else None
+
+
+def _outlined(node: Node) -> Function | None:
+    library = node.graph.library
+    if len(node.functions) != 1:
+        return None
+    is_vendors = node.op not in library and node.op not in ops.public_names()
+    function = library.get(node.functions[0]) if is_vendors or node.op in ops.PLAIN_CALLS else None
+    return function if function and function.is_outlined else None
 
 
 def _traced(node: Node, declared: ops.Declaration) -> Function:

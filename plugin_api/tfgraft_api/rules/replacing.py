@@ -252,6 +252,8 @@ def _results(node: Node, replacement: Replacement) -> list[Any]:
 
 
 def _as_operand(result: Any, like: Value | None) -> Expr | Value:
+    if isinstance(result, Value) and result.dtype is None and like is not None:
+        result.dtype = like.dtype  # An undeclared op's output has the type of what it replaces.
     if isinstance(result, Expr | Value):
         return result
     return op.Const(value=as_tensor(result, like and like.dtype))
@@ -289,7 +291,11 @@ def _top_operation(root: _Root, has_waits: bool, taken: set[Operation]) -> Opera
     must_wait = has_waits and is_complete and any(isinstance(r, Value) for r in results)
     if not node.is_preserved and not must_wait:
         return None
-    carrier = op.Identity(results[0]) if len(results) == 1 else op.IdentityN(list(results))
+    dtypes = [value.dtype for value in node.outputs]
+    typed = {"T": dtypes if dtypes[1:] else dtypes[0]} if dtypes and all(dtypes) else {}
+    carrier = (
+        op.IdentityN(list(results), **typed) if results[1:] else op.Identity(results[0], **typed)
+    )
     if node.op in carrier.operation.op_types and list(node.inputs) == list(results):
         raise Decline("it is preserved, or carries control dependencies")
     return carrier.operation

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from tfgraft_api.accuracy import KINDS, Promise
 from tfgraft_api.graph.node import Node, Value
@@ -71,6 +72,17 @@ class Rewriter:
         with self.transaction(*list(region)[-1:]) as edit:
             call = edit.outline(region, op_type)
         return call if edit.is_committed else None
+
+    def offload(self, region: Collection[Node], op: str, **attrs: Any) -> Node | None:
+        """Put one node of a vendor's op in the place of a region, with its constants. Gives it.
+
+        The node takes `region.inputs` and gives `region.outputs`. Its type attributes follow from
+        those; an op with no known definition gets `Tin` and `Tout`. The region is its reference in
+        verification, and is not written. None if it was declined, as where the op does not fit.
+        """
+        with self.transaction(*list(region)[-1:]) as edit:
+            engine = edit.offload(region, op, **attrs)
+        return engine if edit.is_committed else None
 
     def decline(self, node: Node, reason: str) -> None:
         """Record why a node is left alone, for `--explain`."""

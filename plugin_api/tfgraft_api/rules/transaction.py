@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import TracebackType
+from typing import Any
 
 from tfgraft_api.accuracy import EXACT, Lossy, Promise, objection
 from tfgraft_api.graph.compatibility import TooNewError
@@ -146,6 +147,12 @@ class Transaction:
         self._check_accuracy()
         self._guard_shapes()
         return outlining.outline(region, op_type, self._space, self._ledger)
+
+    def offload(self, region: Collection[Node], op: str, **attrs: Any) -> Node:
+        """Put one node of that op in the place of the nodes, and return it. See `Rewriter`."""
+        self._check_accuracy()
+        self._guard_shapes()
+        return outlining.offload(region, op, attrs, self._space, self._ledger)
 
     def versioned(
         self,

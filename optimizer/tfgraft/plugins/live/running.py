@@ -9,7 +9,7 @@ from tfgraft.plugins.idleness import why_unchanged
 from tfgraft.plugins.live.activity import Activity
 from tfgraft.plugins.pipeline import Pipeline, PluginError
 from tfgraft.plugins.registry import Plugin
-from tfgraft_api import Code, Graph, Interface, Node, StatusError
+from tfgraft_api import Code, Graph, Interface, Node, StatusError, ops
 from tfgraft_api.accuracy import objection
 from tfgraft_api.graph.compatibility import Compatibility, features_in
 from tfgraft_api.graph.reading import record_origins
@@ -94,7 +94,7 @@ def _run_and_complete(activity: Activity, graph: Graph) -> tuple[bool, str | Non
 def _complete(plugin: Plugin, graph: Graph, devices: dict[str, str]) -> None:
     library = graph.library
     for op in graph.op_types:
-        if library.is_foreign(op):
+        if not ops.is_registered(op) and op not in library:
             raise _refusal(plugin, f"used the op {op}, which this process has not registered")
     if added := [function.name for function in library]:
         raise _refusal(plugin, f'added the function "{added[0]}", which Grappler would discard')

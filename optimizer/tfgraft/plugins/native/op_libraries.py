@@ -21,7 +21,7 @@ from tfgraft.runtime.progress import announce
 from tfgraft.runtime.shortages import WorkerKilledError
 from tfgraft.runtime.worker import WorkerLost, borrowed_worker, close_idle_workers
 from tfgraft_api import Code, StatusError
-from tfgraft_api.graph import attributes, type_inference
+from tfgraft_api.graph import type_inference
 from tfgraft_api.ops import loaded
 
 _LOAD_SECONDS = 300.0
@@ -81,8 +81,7 @@ def _ask_a_worker(libraries: OpLibraries) -> dict[str, OpDef]:
 
 def _define(definitions: dict[str, OpDef]) -> None:
     loaded.definitions = definitions
-    attributes.forget_definitions()
-    type_inference.forget_definitions()
+    type_inference.follow_definitions()
 
 
 @functools.cache
