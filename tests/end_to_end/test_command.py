@@ -127,6 +127,26 @@ def test_help_version_and_usage_errors_do_not_import_tensorflow(arguments):
     assert "tensorflow" not in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["optimize", "absent", "out"], "absent does not exist"),
+        (["optimize", MODELS / "tiny_cnn", MODELS / "tiny_cnn.pb"], "add --force"),
+        (["optimize", MODELS / "tiny_cnn", "out", "--plugin", "absent.py"], "no plugin file"),
+        (["optimize", MODELS / "tiny_cnn", "out", "--min-speedup", "0"], "ratio above 0"),
+        (["verify", MODELS / "tiny_cnn", MODELS], "is not a SavedModel"),
+        (["profile", MODELS / "tiny_cnn", "--samples", "absent.csv"], "absent.csv"),
+        (["inspect", MODELS / "tiny_cnn", "--op-library", "absent"], "no module absent"),
+    ],
+)
+def test_a_wrong_path_or_flag_fails_before_tensorflow_is_imported(tmp_path, arguments, words):
+    command = [sys.executable, "-X", "importtime", "-m", "tfgraft", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=tmp_path)
+    assert done.returncode == 1
+    assert words in done.stderr
+    assert "tensorflow" not in done.stderr
+
+
 @pytest.mark.slow
 def test_tensorflows_noise_stays_out_of_the_terminal(tmp_path, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from tfgraft.cli import parameters as shared
-from tfgraft.cli.console import show_findings, working
+from tfgraft.cli.console import check_at_once, show_findings, working
 from tfgraft.cli.parameters import model_argument
+from tfgraft.model.options import Options
 
 
 def bench(
@@ -26,6 +27,7 @@ def bench(
 ) -> None:
     """Compare the latency, start-up time and size of two models."""
     keywords = shared.keywords(locals())
+    check_at_once([a, b], Options(**keywords))
     with working(runs_models=True):
         from tfgraft.report.benchmark import render_benchmark
         from tfgraft.tools.benchmarking import comparison

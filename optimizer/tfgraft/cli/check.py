@@ -1,12 +1,13 @@
 """`tfgraft plugins check`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tfgraft.cli import parameters as shared
-from tfgraft.cli.console import show_findings, working
+from tfgraft.cli.console import check_at_once, show_findings, working
 from tfgraft.model.options import Options
 
 
@@ -36,6 +37,7 @@ def check(
 ) -> None:
     """Try a plugin on random graphs and on your models, and shrink a graph that it gets wrong."""
     options = Options(**shared.keywords(locals()))
+    check_at_once(model or (), replace(options, plugins=[plugin]))
     with working():
         from tfgraft.report.conformance import render_conformance
         from tfgraft.tools.conformance import check_plugin

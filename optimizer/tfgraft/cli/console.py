@@ -7,8 +7,9 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,16 +18,23 @@ from rich.console import Console, RenderableType
 
 from tfgraft.cli import interrupts
 from tfgraft.cli.meter import meter
+from tfgraft.model.options import Options
+from tfgraft.model.paths import path_faults
 from tfgraft.report.text import plain
 from tfgraft.runtime.platforms import NOT_ON_WINDOWS, LeftOutWarning, PlatformWarning, is_windows
 from tfgraft.runtime.starting import import_tensorflow, may_fork_after_import
 from tfgraft.runtime.worker import warm_up, warm_up_other_setting
 
 _STDOUT, _STDERR = 1, 2
+_PIPE_WIDTH = 10_000
 
 
 def show(renderable: RenderableType) -> None:
-    Console(highlight=False).print(renderable)
+    """A pipe has no width, so nothing is cut or wrapped there, unless `COLUMNS` gives one."""
+    console = Console(highlight=False)
+    if not console.is_terminal and "COLUMNS" not in os.environ:
+        console.width = _PIPE_WIDTH
+    console.print(renderable)
 
 
 def show_findings(found: Any, render: Callable[[Any], RenderableType], as_json: bool) -> None:
@@ -38,6 +46,17 @@ def show_findings(found: Any, render: Callable[[Any], RenderableType], as_json: 
 
 def show_json(data: object) -> None:
     print(json.dumps(data, indent=2, allow_nan=False))
+
+
+def check_at_once(
+    models: Sequence[Path], options: Options, replaced: Sequence[Path | None] = ()
+) -> None:
+    """Refuse a wrong path or flag before TensorFlow is imported."""
+    with suppress(OSError, ValueError):  # Reading or writing such a path says more.
+        for fault in (
+            () if is_windows() else chain(options.faults(), path_faults(models, options, replaced))
+        ):
+            _fail(Console(stderr=True, highlight=False), fault)
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from tfgraft.cli import parameters as shared
-from tfgraft.cli.console import show_findings, working
+from tfgraft.cli.console import check_at_once, show_findings, working
+from tfgraft.model.options import Options
 from tfgraft.runtime.progress import announce
 
 
@@ -17,6 +18,7 @@ def diff(
     as_json: shared.Json = False,
 ) -> None:
     """List how two models differ in structure and weights. Exits 1 if they do."""
+    check_at_once([a, b], Options(op_library=op_library or ()))
     with working():
         from tfgraft.report.difference import render_diff
         from tfgraft.tools.difference import models

@@ -1,7 +1,8 @@
 """`tfgraft inspect`."""
 
 from tfgraft.cli import parameters as shared
-from tfgraft.cli.console import show, show_findings, working
+from tfgraft.cli.console import check_at_once, show, show_findings, working
+from tfgraft.model.options import Options
 from tfgraft.report.text import plain
 from tfgraft.runtime.progress import announce
 
@@ -15,6 +16,7 @@ def inspect(
 ) -> None:
     """Show a model's inputs, outputs, ops and weights, and how to optimize it."""
     keywords = shared.keywords(locals())
+    check_at_once([model], Options(**keywords))
     with working():
         from tfgraft.report.inspection import render_inspection
         from tfgraft.tools.inspection import survey

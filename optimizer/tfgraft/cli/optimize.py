@@ -7,7 +7,7 @@ import typer
 
 from tfgraft.cli import interrupts
 from tfgraft.cli import parameters as shared
-from tfgraft.cli.console import collecting_rarely, show_findings, working
+from tfgraft.cli.console import check_at_once, collecting_rarely, show_findings, working
 from tfgraft.cli.parameters import CHECKS, RUN, SPECIALIZE, flag, names_option
 from tfgraft.model.options import Options
 from tfgraft.runtime.progress import announce
@@ -86,6 +86,12 @@ def optimize(
     verify: Annotated[
         bool, flag("--verify/--no-verify", "Compare the result with the original.", CHECKS)
     ] = True,
+    require_verified: Annotated[
+        bool, flag("--require-verified", "Fail unless every output is verified.", CHECKS)
+    ] = False,
+    min_speedup: Annotated[
+        float | None, flag("--min-speedup", "Fail unless it is X times as fast.", CHECKS, "X")
+    ] = None,
     explain: Annotated[
         list[str] | None, flag("--explain", "Tell what became of a node, and why.", CHECKS, "NODE")
     ] = None,
@@ -97,7 +103,7 @@ def optimize(
     ] = None,
     force: Annotated[bool, flag("--force", "Replace OUT and the --html file.", CHECKS)] = False,
     verbose: Annotated[
-        bool, flag("--verbose", "Add tables of the ops, passes and errors.", CHECKS)
+        bool, flag("--verbose", "Add the ops, passes, errors and variables.", CHECKS)
     ] = False,
     as_json: shared.Json = False,
 ) -> None:
@@ -105,6 +111,7 @@ def optimize(
     options = Options(**shared.keywords(locals()))
     for message in options.misuses():
         raise typer.BadParameter(message)
+    check_at_once([model], options, () if force else [out, html])
     with working(verifies=verify), collecting_rarely():
         from tfgraft.driver import optimization
         from tfgraft.model.reading import read_model

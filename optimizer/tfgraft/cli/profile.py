@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from tfgraft.cli import parameters as shared
-from tfgraft.cli.console import show_findings, working
+from tfgraft.cli.console import check_at_once, show_findings, working
+from tfgraft.model.options import Options
 
 
 def profile(
@@ -27,6 +28,7 @@ def profile(
 ) -> None:
     """Show where a model's time goes, by op, by name scope and by node."""
     keywords = shared.keywords(locals())
+    check_at_once([model], Options(**keywords), () if force else [html])
     with working(runs_models=True):
         from tfgraft.report import api
         from tfgraft.report.profile import render_profile

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from tfgraft.cli import parameters as shared
-from tfgraft.cli.console import show_findings, working
+from tfgraft.cli.console import check_at_once, show_findings, working
 from tfgraft.cli.parameters import CHECKS, flag, model_argument
+from tfgraft.model.options import Options
 from tfgraft.runtime.progress import announce
 
 
@@ -38,6 +39,7 @@ def verify(
     If B is specialized, repeat the flags that made it.
     """
     keywords = shared.keywords(locals())
+    check_at_once([original, optimized], Options(**keywords))
     with working(verifies=True):
         from tfgraft.report.verification import render_verification
         from tfgraft.tools import verifying

@@ -16,6 +16,7 @@ from tfgraft.driver.baseline import Baseline
 from tfgraft.driver.explanation.explainer import Explainer
 from tfgraft.driver.explanation.names import check_names, explain
 from tfgraft.driver.explanation.records import Explanation
+from tfgraft.driver.gates import require_speedup, require_verified
 from tfgraft.driver.leaving_out import LeftOut, catching_built_ins
 from tfgraft.driver.side_outputs import check_page, stage_dumps, write_page
 from tfgraft.driver.speed import Speed, measure
@@ -157,6 +158,12 @@ def _stage_result(
     left_out = attempts.left_out
     final_comparison = left_out.until_right(attempts.tune) if options.tune else None
     outcome, verification, speed = attempts.first_right(dumps)
+    if verification:
+        verification = with_predict(verification, predicted)
+        if options.require_verified:
+            require_verified(verification)
+    if options.min_speedup is not None:
+        require_speedup(speed, options.min_speedup)
     if final_comparison and "xla" in left_out.notes:
         final_comparison = replace(final_comparison, compiled_regions=0)
     report = Report(
@@ -172,7 +179,7 @@ def _stage_result(
         tuning=outcome.decisions,
         contest=final_comparison,
         targets=outcome.targets,
-        verification=verification and with_predict(verification, predicted),
+        verification=verification,
         speed=speed if isinstance(speed, Speed) else None,
         why_not_timed=None if isinstance(speed, Speed) else speed,
         notes=[*left_out.notes.values(), *outcome.notes, *notes],

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
+from tfgraft.execution import tracing
 from tfgraft.execution.figures import Timing
 from tfgraft.execution.graph_index import GraphIndex
+from tfgraft.execution.loaders import Loader
 from tfgraft.execution.stopwatch import clock_name
-from tfgraft.execution.timing import Budget, open_runner
+from tfgraft.execution.timing import Budget, RunError, open_runner
 from tfgraft.execution.workload import Workload
 from tfgraft.model.options import Options
 from tfgraft.model.signature_defs import dense_tensors, signature_names
@@ -19,10 +23,14 @@ from tfgraft_api import ops
 
 _MOST_SECONDS = 4.0
 _MOST_ROUNDS = 25
+_GATE_SECONDS = 20.0
+"""For `--min-speedup`, while the answer is open."""
 _WORTH_DROPPING_NODES = 300
 _TURN_SECONDS = 0.0015
 _WORTH_TUNING_SECONDS = 1e-3
 """A shorter call is mostly the runtime's own work for each node, and not arithmetic."""
+_PRODUCTS, _ATTENTION = (r"MatMul|Conv[23]D|Einsum", 0.5), (r"BatchMatMul|Softmax", 0.15)
+"""The runtime's ops that a flag speeds up, and the share of a call from which that shows."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +53,15 @@ def measure(workloads: Sequence[Workload], options: Options) -> Speed:
     """The workloads are the original's and the result's. Raises `RunError`."""
     with open_runner(workloads, options.threads) as runner:
         start_up = Timing.of(*runner.start_ups())
-        latency = Timing.of(*runner.latencies(_budget(start_up), turn_seconds=_TURN_SECONDS))
-    result = workloads[1]
-    hints = (advice(result, latency.b_seconds.median, options), signature_advice(result, options))
+        latency = Timing.of(
+            *runner.latencies(_budget(start_up, options.min_speedup), turn_seconds=_TURN_SECONDS)
+        )
+        result, seconds = workloads[1], latency.b_seconds.median
+        shares = {}
+        if seconds >= _WORTH_TUNING_SECONDS and result.loader is Loader.SESSION:
+            with suppress(RunError):  # It only decides on a hint.
+                shares = runner.call(tracing.shares_of_ops, position=1)
+    hints = (advice(result, seconds, options, shares), signature_advice(result, options))
     return Speed(
         latency=latency,
         start_up=start_up,
@@ -60,25 +74,42 @@ def measure(workloads: Sequence[Workload], options: Options) -> Speed:
     )
 
 
-def _budget(start_up: Timing) -> Budget:
+def _budget(start_up: Timing, min_speedup: float | None) -> Budget:
     """In proportion to the model, so that a small one is not kept waiting."""
+    if min_speedup is not None:
+        return Budget(_GATE_SECONDS, 7, ends_when_clear=True, threshold=min_speedup)
     seconds = 3 * (start_up.a_seconds.median + start_up.b_seconds.median)
     fewest = 7 if seconds < _MOST_SECONDS else 2
     return Budget(min(seconds, _MOST_SECONDS), fewest, _MOST_ROUNDS, ends_when_clear=True)
 
 
-def advice(result: Workload, seconds: float, options: Options) -> str | None:
-    """Judged by the ops that the timed call of the result still has."""
+def advice(
+    result: Workload, seconds: float, options: Options, shares: Mapping[str, float] | None = None
+) -> str | None:
+    """Judged by the ops that the result's timed call still has, and their `shares` of its time."""
+
+    def is_much(kind: tuple[str, float]) -> bool:
+        pattern, least = kind
+        return (
+            shares is None or sum(s for op, s in shares.items() if re.search(pattern, op)) >= least
+        )
+
     graph = GraphIndex(result.spec.meta_graph.graph_def)
     left = graph.ops_run_by(graph.needed_by(result.request.fetches))
     if options.keep_variables and left & ops.VARIABLES:
         return "Without --keep-variables, the weights become constants that passes can fold."
     if options.exact and left & ops.FUSED_BATCH_NORMS and left & ops.PRODUCTS:
         return "Without --exact, batch norms can be folded into the weights."
-    if seconds >= _WORTH_TUNING_SECONDS and left & ops.PRODUCTS and not options.tune:
+    has_products = left & ops.PRODUCTS and is_much(_PRODUCTS)
+    if seconds >= _WORTH_TUNING_SECONDS and has_products and not options.tune:
         return "--tune may gain more: it times other ways to compute the largest layers."
     may_compile = not (options.xla or options.exact or options.portable)
-    if options.tune and may_compile and {"Softmax", "BatchMatMulV2"} <= left:
+    if (
+        options.tune
+        and may_compile
+        and {"Softmax", "BatchMatMulV2"} <= left
+        and is_much(_ATTENTION)
+    ):
         return "--xla may gain more: it also tries compiling attention and the steps around it."
     dense = [key for key in result.free_inputs if "#" not in key]  # Not a sparse tensor's parts.
     if dense and left & ops.SHAPE_QUERIES:

@@ -16,6 +16,7 @@ _NOISE_SECONDS = 20e-6
 """It takes about this long to wake a thread."""
 _STANDARD_DEVIATIONS = 2
 _PRECISION = 0.015
+_CHANGE_THAT_MATTERS = 0.06
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,21 @@ class Timing:
         return gap > _NOISE_SECONDS and not 1 / noise <= self.speedup.median <= noise
 
     @property
+    def margin(self) -> float:
+        """How far the median speed-up may be from the true one, at 95%."""
+        return 1.57 * (self.speedup.high - self.speedup.low) / math.sqrt(self.rounds)
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether neither won, though the rounds leave room for a change that would matter."""
+        most = abs(self.speedup.median - 1) + self.margin
+        is_open = most > _CHANGE_THAT_MATTERS and most * self.a_seconds.median > _NOISE_SECONDS
+        return is_open and not (self.is_faster or self.is_slower)
+
+    @property
     def is_clear(self) -> bool:
         """Whether more rounds would hardly move the speed-up."""
         median = self.speedup.median
-        error = 1.57 * (self.speedup.high - self.speedup.low) / math.sqrt(self.rounds)  # At 95%.
         enough = max(_PRECISION * median, 0.05 * abs(median - 1))
         is_decided = self.is_faster or self.is_slower or not self._is_beyond_noise
-        return self.rounds >= _ENOUGH_ROUNDS and error <= enough and is_decided
+        return self.rounds >= _ENOUGH_ROUNDS and self.margin <= enough and is_decided

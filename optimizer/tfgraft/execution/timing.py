@@ -46,6 +46,8 @@ class Budget:
     most_rounds: int = sys.maxsize
     ends_when_clear: bool = False
     """As soon as each workload's ratio to the first is known well enough."""
+    threshold: float | None = None
+    """A ratio is then not known well enough while it may lie on either side of this."""
 
     def is_spent(self, times: Times, elapsed: float) -> bool:
         first, *others = times
@@ -53,7 +55,15 @@ class Budget:
             return False
         if elapsed >= self.seconds or len(first) >= self.most_rounds:
             return True
-        return self.ends_when_clear and all(Timing.of(first, each).is_clear for each in others)
+        return self.ends_when_clear and all(self._is_clear(Timing.of(first, b)) for b in others)
+
+    def _is_clear(self, timing: Timing) -> bool:
+        if (
+            self.threshold is not None
+            and abs(timing.speedup.median - self.threshold) <= timing.margin
+        ):
+            return False
+        return timing.is_clear
 
 
 class Runner:

@@ -97,6 +97,18 @@ def trace(source: ModelFolder, request: Request, seconds: float) -> list[Kernel]
     return list(kernels.values())
 
 
+def shares_of_ops(source: ModelFolder, request: Request) -> dict[str, float]:
+    """In the worker: how the time of one call divides among the runtime's ops."""
+    with loaders.plain_errors():
+        metadata = _traced_call(source, request, with_graphs=True)
+    op_of = {node.name: node.op for graph in metadata.partition_graphs for node in graph.node}
+    nanos: Counter[str] = Counter()
+    for event in _events(metadata):
+        if (op := op_of.get(event.node_name, "NoOp")) not in _NO_WORK:
+            nanos[op] += event.op_end_rel_nanos - event.op_start_rel_nanos
+    return {op: each / max(nanos.total(), 1) for op, each in nanos.items()}
+
+
 def _traced_call(source: ModelFolder, request: Request, with_graphs: bool) -> RunMetadata:
     metadata = RunMetadata()
     options = RunOptions(trace_level=RunOptions.SOFTWARE_TRACE, output_partition_graphs=with_graphs)

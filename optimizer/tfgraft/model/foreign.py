@@ -5,8 +5,6 @@ import re
 import zipfile
 from pathlib import Path
 
-from tfgraft_api import Code, StatusError
-
 KERAS_FOLDER_FILES = ("config.json", "metadata.json", "model.weights.h5", "assets")
 
 _HDF5 = b"\x89HDF\r\n"
@@ -84,6 +82,8 @@ def is_architecture(path: Path) -> bool:
 
 def weights_beside(architecture: Path) -> Path:
     """Only one file of the same name counts: other weights may fit too, and be wrong."""
+    from tfgraft_api import Code, StatusError  # It loads TensorFlow, and `paths` must not.
+
     named = [architecture.with_name(architecture.stem + ending) for ending in _WEIGHTS_ENDINGS]
     found = [path for path in named if path.is_file()]
     if len(found) == 1:

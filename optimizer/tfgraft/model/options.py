@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from importlib.util import find_spec
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -71,6 +72,8 @@ class Options(VerifyOptions):
 
     # Checking and explaining.
     verify: bool = True
+    require_verified: bool = False
+    min_speedup: float | None = None
     explain: Sequence[str] = ()
     dump_passes: PathLike | None = None
     html: PathLike | None = None
@@ -91,8 +94,12 @@ class Options(VerifyOptions):
         """Refuse what is wrong whatever the model. Each command does so before any work."""
         from tfgraft_api import Code, StatusError  # It loads TensorFlow, and `--help` must not.
 
-        for message in (*self.misuses(), *self._bad_values()):
+        for message in self.faults():
             raise StatusError(Code.INVALID_ARGUMENT, message)
+
+    def faults(self) -> Iterator[str]:
+        yield from self.misuses()
+        yield from self._bad_values()
 
     def misuses(self) -> Iterator[str]:
         """The faults that `tfgraft optimize` answers with its usage."""
@@ -100,6 +107,8 @@ class Options(VerifyOptions):
             yield "--exact and --fast-math exclude each other."
         if self.cut and not self.inputs:
             yield "--cut needs --inputs, to say where to cut."
+        if not self.verify and (self.require_verified or self.min_speedup is not None):
+            yield "--require-verified and --min-speedup run the result, which --no-verify forbids."
         for kind in sorted(set(self.strip) - {"checks", "debug"}):
             yield f"--strip: {kind!r} is neither 'checks' nor 'debug'."
 
@@ -121,6 +130,10 @@ class Options(VerifyOptions):
             yield f"weights can be 'float16' or 'int8', not {self.weights!r}."
         if self.tolerance is not None and not 0 <= self.tolerance < float("inf"):
             yield f"The tolerance is {self.tolerance}. Give a relative error, such as 1e-3."
+        if self.min_speedup is not None and not (
+            isinstance(self.min_speedup, Real) and 0 < self.min_speedup < float("inf")
+        ):
+            yield f"--min-speedup is a ratio above 0, such as 1.1, so not {self.min_speedup!r}."
         yield from filter(None, map(_library_fault, self.op_library))
 
     @property

@@ -13,6 +13,7 @@ from typing import Self
 from tfgraft.model.checkpoint import check_checkpoint_path, checkpoint_files, checkpoint_prefix
 from tfgraft.model.folder import copy_files
 from tfgraft.model.model import Format, StoredModel
+from tfgraft.model.paths import already_exists
 from tfgraft.model.replacing import absolute, check_replaceable, check_unused
 from tfgraft.runtime.scratch import Scratch
 from tfgraft.runtime.shortages import unwritable
@@ -133,12 +134,7 @@ class Staging:
         for path in existing:
             check_replaceable(path)
         if existing and not self._force:
-            what = "it, and delete all that it holds" if existing[0].is_dir() else "it"
-            raise StatusError(
-                Code.ALREADY_EXISTS,
-                f"{existing[0]} already exists. "
-                f"Choose another path, or add --force to replace {what}.",
-            )
+            raise StatusError(Code.ALREADY_EXISTS, already_exists(existing[0]))
         return existing
 
 

@@ -16,11 +16,11 @@ from pathlib import Path
 from types import ModuleType
 
 from tfgraft.model.options import PluginSource, with_home
+from tfgraft.model.paths import is_compiled, is_plugin_file
 from tfgraft.plugins import native
 from tfgraft_api import Code, StatusError, suggestion
 
 ENTRY_POINT_GROUP = "tfgraft.plugins"
-_LIBRARY_SUFFIXES = {".so", ".dylib"}
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,12 @@ def locate(source: PluginSource | ModuleType, timeout: float) -> Located:
     if not isinstance(source, str | os.PathLike):
         return _from_callable(source)
     path = with_home(source)
-    suffixes = [suffix.lower() for suffix in path.suffixes]
-    is_library = not _LIBRARY_SUFFIXES.isdisjoint(suffixes)
-    if isinstance(source, str) and not (is_library or suffixes[-1:] == [".py"] or "/" in source):
+    if isinstance(source, str) and not is_plugin_file(source):
         return _from_name(source)
     if not path.is_file():
         raise StatusError(Code.NOT_FOUND, f"there is no plugin file {path}.")
     name = path.name.partition(".")[0]
-    if is_library:
+    if is_compiled(path):
         return Located(name, str(path), lambda: native.load_library(path, timeout), path.absolute())
     return Located(name, str(path), lambda: _init_graph(_import_file(path)))
 

@@ -64,7 +64,10 @@ def tables(profile: Profile, most: int) -> dict[str, list[Row]]:
     found = {
         "op": [Row(each.op, "", each) for each in profile.ops[:most]],
         "name scope": list(_scope_rows(profile.scopes, 2 * most)),
-        "node": [Row(each.node, _computation(each), each) for each in profile.nodes[:most]],
+        "node": [
+            Row(each.product or each.node, _computation(each), each)
+            for each in profile.nodes[:most]
+        ],
     }
     return {title: rows for title, rows in found.items() if rows}
 

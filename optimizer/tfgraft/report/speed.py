@@ -8,6 +8,14 @@ _NOTICEABLE_SECONDS = 0.05
 """Start-up is timed once, which cannot tell a smaller gap from chance."""
 
 
+def slower_lines(speed: Speed) -> list[str]:
+    """What comes before all else, if the result lost."""
+    if not speed.latency.is_slower:
+        return []
+    longer = 1 / speed.latency.speedup.median - 1
+    return [f"Slower: a call of the result takes {longer:.0%} longer than one of the original."]
+
+
 def speed_lines(speed: Speed) -> list[str]:
     """The latency first."""
     latency, start_up = speed.latency, speed.start_up
@@ -15,7 +23,7 @@ def speed_lines(speed: Speed) -> list[str]:
     start_up_change = change(start_up) if gap >= _NOTICEABLE_SECONDS else None
     guessed = " These sizes are a guess: --samples gives yours." if speed.sizes_are_guessed else ""
     return [
-        f"Latency   {_both(latency)}: {change(latency) or 'no measurable change'}",
+        f"Latency   {_both(latency)}: {change(latency) or _no_change(latency)}",
         f"Start-up  {_both(start_up)}: {start_up_change or 'about the same'}",
         f"{fed(speed.inputs, speed.signature, speed.threads)}.{guessed}",
         *([speed.advice] if speed.advice else []),
@@ -27,6 +35,13 @@ def change(timing: Timing) -> str | None:
     if timing.is_faster:
         return f"{timing.speedup.median:.2f} times as fast"
     return f"slower, at {timing.speedup.median:.2f} of the speed" if timing.is_slower else None
+
+
+def _no_change(timing: Timing) -> str:
+    if not timing.is_noisy:
+        return "no measurable change"
+    low, high = timing.speedup.low, timing.speedup.high
+    return f"too noisy to tell, at {low:.2f} to {high:.2f} of the speed; tfgraft bench times longer"
 
 
 def _both(timing: Timing) -> str:

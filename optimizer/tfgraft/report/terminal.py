@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from rich import box
 from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 
 from tfgraft.driver.summary import ModelStatistics, Report
 from tfgraft.model.target import Target
 from tfgraft.plugins.manager import PassReport
 from tfgraft.report.explanation import render_explanations
 from tfgraft.report.highlights import changed_ops, percent, remarks
-from tfgraft.report.speed import speed_lines
+from tfgraft.report.speed import slower_lines, speed_lines
 from tfgraft.report.text import plain, size
 from tfgraft.report.tuning import render_tuning, tuning_lines
 from tfgraft.report.verification import render_verification
@@ -71,7 +71,7 @@ def _tuning(report: Report, verbose: bool) -> list[RenderableType]:
 
 
 def _remarks(report: Report, verbose: bool) -> list[RenderableType]:
-    lines = remarks(report)
+    lines = remarks(report, verbose)
     if not verbose and len(lines) > _MOST_REMARKS + 1:
         lines[_MOST_REMARKS:] = [f"--verbose shows {len(lines) - _MOST_REMARKS:,} more notes."]
     return [*map(plain, lines)]
@@ -90,11 +90,14 @@ def _speed(report: Report) -> list[RenderableType]:
     if report.speed is None:
         return [plain(f"Not timed: {report.why_not_timed}.")] if report.verification else []
     latency, *others = speed_lines(report.speed)
-    return [plain(latency, "bold"), *map(plain, others)]
+    warning = [plain(line, "bold red") for line in slower_lines(report.speed)]
+    return [*warning, plain(latency, "bold"), *map(plain, others)]
 
 
 def before_after_table(before: ModelStatistics, after: ModelStatistics) -> Table:
-    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table = Table(
+        Column("", overflow="fold"), box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True
+    )
     table.add_column("before", justify="right")
     table.add_column("after", justify="right")
     table.add_column("change")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rich import box
 from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from tfgraft.model.formatting import some
@@ -56,7 +56,7 @@ def error_columns(verification: Verification) -> dict[str, Callable[[OutputCheck
 
 def _error_table(verification: Verification) -> Table:
     columns = error_columns(verification)
-    table = Table("output", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(Column("output", overflow="fold"), box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in columns:
         table.add_column(heading, justify="right")
     outputs = sorted(verification.outputs, key=_worst_first)

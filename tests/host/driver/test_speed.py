@@ -65,7 +65,8 @@ def test_a_bad_number_of_threads_is_refused(threads):
     [
         ([0.02] * 8, "20.0 ms -> 10.0 ms: 2.00 times as fast"),
         ([0.008] * 8, "slower, at 0.80"),
-        ([0.009, 0.013] * 4, "no measurable change"),
+        ([0.009, 0.013] * 4, "too noisy to tell, at 0.90 to 1.30"),
+        ([0.0099, 0.0102] * 4, "no measurable change"),
     ],
 )
 def test_the_verdict_follows_the_spread_of_the_rounds(before, words):
@@ -89,6 +90,15 @@ def test_advice_names_only_a_flag_that_has_something_to_work_on(text, seconds, o
     [workload] = find_workloads(read_model(graph_def(text)), [], Options(**options))
     given = advice(workload, seconds, Options(**options))
     assert given is None if flag is None else flag in given
+
+
+def test_tuning_is_advised_only_where_products_take_most_of_the_time():
+    start = "x = Placeholder(float32[256, 256]); m = MatMul(x, random(float32[256, {}]))\n"
+    products = start.format(1024) + "y = Relu(m)"
+    others = start.format(2) + "y = Lgamma(Tile(Abs(m), [1, 1024]))"
+    for text, is_advised in ((products, True), (others, False)):
+        speed = tfgraft.optimize(graph_def(text), passes=[]).report.speed
+        assert ("--tune" in (speed.advice or "")) == is_advised
 
 
 def test_the_advised_shape_can_be_pasted_and_removes_the_shape_ops(tmp_path):

@@ -34,7 +34,7 @@ def drawing_data(
     for explainer, side, main in sides:
         known = trace_everything(main.library)
         profile = profiles[side] if explainer in timed else None
-        seconds = seconds_by_place(profile, main) if profile else {}
+        seconds = seconds_by_place(profile) if profile else {}
         tags = f" [{', '.join(explainer.history.tags)}]" if len(explainers) > 1 else ""
         for graph in main.library.graphs:
             graphs.append(

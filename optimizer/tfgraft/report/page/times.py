@@ -9,7 +9,6 @@ from tfgraft.driver.optimization import Optimization
 from tfgraft.model.formatting import place
 from tfgraft.tools.profiling.profiler import profile_workload
 from tfgraft.tools.profiling.records import Profile
-from tfgraft_api import Graph, Node, ops
 
 
 @dataclass(frozen=True)
@@ -34,25 +33,10 @@ class Times:
         return sorted(rows, key=lambda row: -max(row[1:]))
 
 
-def seconds_by_place(profile: Profile, main: Graph) -> dict[str, float]:
+def seconds_by_place(profile: Profile) -> dict[str, float]:
     """A call, a loop or a branch has the time of all that it runs."""
-    graphs = {graph.function_name: graph for graph in main.library.graphs}
-    ran = {place(each.node, each.function) for each in profile.nodes}
     seconds: dict[str, float] = defaultdict(float)
     for kernel in profile.nodes:
-        own, graph = place(kernel.node, kernel.function), graphs.get(kernel.function)
-        if kernel.fused_ops and graph is not None and kernel.node in graph:
-            own = _fused_product(graph[kernel.node], len(kernel.fused_ops), ran).place
-        for each in (*kernel.callers, own):
+        for each in (*kernel.callers, place(kernel.product or kernel.node, kernel.function)):
             seconds[each] += kernel.seconds
     return seconds
-
-
-def _fused_product(last: Node, steps: int, ran: set[str]) -> Node:
-    """A fused kernel goes by its last node, but a convolution's time is not its `Relu`'s."""
-    nodes = [last]
-    for _ in range(steps + 1):
-        if products := [node for node in nodes if node.op in ops.PRODUCTS]:
-            return products[0]
-        nodes = [v.node for node in nodes for v in node.inputs if v.node.place not in ran]
-    return last

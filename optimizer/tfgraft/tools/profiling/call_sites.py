@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Container
 from itertools import pairwise
 from typing import NamedTuple
 
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tfgraft.execution.graph_index import Body, GraphIndex, attr_of
+from tfgraft.execution.graph_index import Body, GraphIndex, attr_of, data_inputs, node_of
 from tfgraft.model.formatting import place
-from tfgraft_api import ops
+from tfgraft_api import ops, reachable
 
 _LOWERED_PART = re.compile(r"(body|cond|then|else|branch(\d+))/_\d+/")
 """What the runtime puts between a loop's or a branch's name and that of a node in it."""
@@ -20,24 +21,41 @@ _NAMELESS_CALL = re.compile(r"(Stateful)?PartitionedCall(_\d+)?")
 class CallSite(NamedTuple):
     node: str
     function: str | None
+    product: str | None
     scope: str
     """Through all the calls that lead to it."""
     callers: list[str]
 
 
-def call_site_of(name: str, graph: GraphIndex) -> CallSite:
+def call_site_of(name: str, graph: GraphIndex, is_fused: bool, ran: Container[str]) -> CallSite:
+    """`ran` has the names of all the kernels."""
+    whole = name
     body, function, calls, callers = graph.main, None, [], []
     while name not in body.nodes and (inlined := _inlined_call(name, body)):
         callers.append(place(inlined[0], function))
         call, function, name = inlined
         body = graph.body(function)
         calls.append(call)
+    prefix = whole.removesuffix(name)
+    product = _fused_product(name, body, lambda each: prefix + each in ran) if is_fused else None
     # The nodes of a loop or a branch often repeat its name.
     path = "/".join(
-        inner.removeprefix(f"{outer}/") for outer, inner in pairwise(["", *calls, name])
+        inner.removeprefix(f"{outer}/") for outer, inner in pairwise(["", *calls, product or name])
     )
     scopes = [scope for scope in path.split("/")[:-1] if not _NAMELESS_CALL.fullmatch(scope)]
-    return CallSite(name, function, "/".join(scopes), callers)
+    return CallSite(name, function, product, "/".join(scopes), callers)
+
+
+def _fused_product(last: str, body: Body, ran: Callable[[str], bool]) -> str | None:
+    """A fused kernel goes by its last node, but a layer's time is not its activation's."""
+
+    def fused_inputs(name: str) -> list[str]:
+        node = body.nodes[name]
+        sources = () if node.op in ops.PRODUCTS else map(node_of, data_inputs(node))
+        return [each for each in sources if each in body.nodes and not ran(each)]
+
+    fused = reachable([last] if last in body.nodes else [], fused_inputs)
+    return next((name for name in fused if body.nodes[name].op in ops.PRODUCTS), None)
 
 
 def _inlined_call(name: str, body: Body) -> tuple[str, str, str] | None:

@@ -40,7 +40,10 @@ class NodeTime(Work):
     """As the model names it. Fused nodes go by the last of them. The runtime also adds nodes."""
     function: str | None
     """None for the main graph."""
+    product: str | None
+    """Of a fused kernel, the product or convolution in it, which takes most of its time."""
     scope: str
+    """That of its `product`, if it has one."""
     callers: list[str]
     """The calls, loops and branches that lead to it, outermost first, each as NODE@FUNCTION."""
     op: str

@@ -15,9 +15,10 @@ from tfgraft.tools.profiling.records import NodeTime, OpTime, ScopeTime
 
 def by_node(kernels: Sequence[Kernel], graph: GraphIndex) -> list[NodeTime]:
     total = sum(kernel.seconds for kernel in kernels)
+    ran = {kernel.name for kernel in kernels}
     return [
         NodeTime(
-            **call_site_of(kernel.name, graph)._asdict(),
+            **call_site_of(kernel.name, graph, bool(kernel.fused_ops), ran)._asdict(),
             op=kernel.op,
             fused_ops=kernel.fused_ops,
             input_shapes=kernel.input_shapes,

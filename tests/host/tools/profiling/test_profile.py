@@ -29,6 +29,14 @@ def nodes_of(**seconds):
     return totals.by_node(kernels, GraphIndex(graph_def(DENSE)))
 
 
+def test_a_fused_product_counts_for_its_layer():
+    text = "x = Placeholder(float32[2, 3]); m = MatMul(x, random(float32[3, 4]))"
+    text += "; y = Relu(BiasAdd(m, random(float32[4])))"
+    found = tfgraft.profile(graph_def(text, m="dense/MatMul", y="activation/Relu"))
+    [node] = [node for node in found.nodes if node.flops]
+    assert (node.node, node.product, node.scope) == ("activation/Relu", "dense/MatMul", "dense")
+
+
 @pytest.mark.parametrize(
     "sizes", [{"set_shape": {"x": [5, -1]}}, {"samples": {"x": np.ones((5, 3), np.float32)}}]
 )
