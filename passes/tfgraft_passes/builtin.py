@@ -2,7 +2,14 @@
 
 from dataclasses import dataclass
 
-from tfgraft_api import ANY_DEVICE, OptimizeFunc, OptimizerRegistrationParams, Stage
+from tfgraft_api import (
+    ANY_DEVICE,
+    Graph,
+    GrapplerItem,
+    OptimizeFunc,
+    OptimizerRegistrationParams,
+    Stage,
+)
 
 
 @dataclass(frozen=True)
@@ -13,8 +20,14 @@ class BuiltinPass:
     """The field of `OptimizerConfigs` through which another plugin turns this pass off."""
     stage: Stage = Stage.SIMPLIFY
     is_default: bool = True
+    is_for_cpu: bool = False
+    """It hides what a plugin for another device looks for, or its gain depends on the values."""
 
     def init_graph(self, params: OptimizerRegistrationParams) -> None:
         params.device_type = ANY_DEVICE
         params.stage = self.stage
-        params.optimizer.optimize_func = self.optimize_func
+        params.optimizer.optimize_func = self._on_a_cpu if self.is_for_cpu else self.optimize_func
+
+    def _on_a_cpu(self, state: object, graph: Graph, item: GrapplerItem) -> None:
+        if item.settings.device == "CPU":
+            self.optimize_func(state, graph, item)

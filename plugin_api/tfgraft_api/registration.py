@@ -119,6 +119,8 @@ class OptimizerRegistrationParams:
     stage: Stage = Stage.LAST
     followed_by: Sequence[str] = ()
     """The names of built-in passes that tidy up after a plugin of stage `FIRST` or `LAST`."""
+    skip: Sequence[str] = ()
+    """The names of built-in passes that do not run in a run that has this plugin."""
 
 
 InitGraph: TypeAlias = Callable[[OptimizerRegistrationParams], None]

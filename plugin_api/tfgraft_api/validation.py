@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from typing import TypeGuard
 
 from tfgraft_api.accuracy import KINDS, Promise
 from tfgraft_api.registration import (
@@ -30,6 +31,12 @@ def validate(params: OptimizerRegistrationParams) -> None:
     if params.device_type != ANY_DEVICE:
         check_device_type(params.device_type, f"'device_type' field in {_PARAMS}")
     _check_callbacks(params.optimizer)
+    for field, names in ("followed_by", params.followed_by), ("skip", params.skip):
+        if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+            raise _refusal(
+                f"'{field}' field in {_PARAMS} must be a list of the names of built-in passes, "
+                f"not {names!r}."
+            )
     _check_order(params)
     if not isinstance(params.accuracy, Promise | None):
         raise _refusal(f"'accuracy' field in {_PARAMS} must be {KINDS}, not {params.accuracy!r}.")
@@ -79,9 +86,10 @@ def _check_as_tensorflow_does(params: OptimizerRegistrationParams) -> None:
     _check_size(configs.struct_size, "TP_OptimizerConfigs", "TP_OPTIMIZER_CONFIGS_STRUCT_SIZE")
 
 
-def _check_size(size: int, struct: str, macro: str) -> None:
-    if not size:
-        raise _refusal(f"struct_size field in {struct} must be set to {macro}.")
+def _check_size(size: object, struct: str, macro: str) -> None:
+    if not (_is_integer(size) and size > 0):
+        given = f", not {size!r}" if size else ""  # For 0, the words are TensorFlow's.
+        raise _refusal(f"struct_size field in {struct} must be set to {macro}{given}.")
 
 
 def _check_member(value: object, name: str, kind: type) -> None:
@@ -125,11 +133,6 @@ def _check_order(params: OptimizerRegistrationParams) -> None:
     if not _is_integer(stage) or stage not in list(Stage):
         stages = ", ".join(f"Stage.{each.name}" for each in Stage)
         raise _refusal(f"'stage' field in {_PARAMS} must be one of {stages}, not {stage!r}.")
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise _refusal(
-            f"'followed_by' field in {_PARAMS} must be a list of the names of built-in passes, "
-            f"not {names!r}."
-        )
     if names and Stage.FIRST < stage < Stage.LAST:
         raise _refusal(
             f"'followed_by' field in {_PARAMS} must be empty at Stage.{Stage(stage).name}, where "
@@ -137,7 +140,7 @@ def _check_order(params: OptimizerRegistrationParams) -> None:
         )
 
 
-def _is_integer(value: object) -> bool:
+def _is_integer(value: object) -> TypeGuard[int]:
     return isinstance(value, int) and not isinstance(value, bool)
 
 

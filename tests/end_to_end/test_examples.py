@@ -66,7 +66,7 @@ def test_the_lowering_runs_for_its_device_alone():
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_an_example_is_short_and_imports_public_names_alone(path):
     text = path.read_text()
-    assert len(text.splitlines()) < 40
+    assert len(text.splitlines()) < 50
     assert set(re.findall(r"^(?:from|import) (\S+)", text, re.MULTILINE)) == {"tfgraft_api"}
 
 

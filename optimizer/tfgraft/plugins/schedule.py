@@ -84,8 +84,7 @@ class Schedule:
                 )
         built_in = self.built_in
         for plugin in others:
-            vetoes = plugin.params.optimizer_configs.vetoes
-            if vetoed := [p for p in built_in if vetoes(self.declared[p.name].config_field)]:
+            if vetoed := [p for p in built_in if _vetoes(plugin, self.declared[p.name])]:
                 names = ", ".join(p.name for p in vetoed)
                 notes.append(f'The plugin "{plugin.name}" turned off: {names}.')
                 built_in = [p for p in built_in if p not in vetoed]
@@ -128,13 +127,19 @@ def schedule(options: Options) -> Schedule:
             plugin = registry.register(
                 source if callable(source) else apart_from_built_ins(located)
             )
-            _check_names(plugin.params.followed_by, list(every), "built-in pass", f"{plugin}: ")
+            names = [*plugin.params.followed_by, *plugin.params.skip]
+            _check_names(names, list(every), "built-in pass", f"{plugin}: ")
             others += [plugin, *_followers(plugin, built_in)]
     known = [*every, *skipped, *(plugin.name for plugin in others)]
     _check_names(options.skip, known, "pass or plugin")
     registry.check_options(skipped)
     transforms = [compression(options.weights)] if options.weights else []
     return Schedule(declared, built_in, others, transforms).without(options.skip)
+
+
+def _vetoes(plugin: Plugin, built_in: BuiltinPass) -> bool:
+    params = plugin.params
+    return built_in.name in params.skip or params.optimizer_configs.vetoes(built_in.config_field)
 
 
 def _followers(plugin: Plugin, built_in: Iterable[Plugin]) -> list[Plugin]:

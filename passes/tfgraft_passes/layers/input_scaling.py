@@ -6,6 +6,7 @@ from tfgraft_api import (
     ROUNDING,
     Array,
     Expr,
+    GrapplerItem,
     Replacement,
     RuleSet,
     Value,
@@ -26,10 +27,12 @@ _LARGEST_RESPONSE = 256
 
 
 @rule(PRODUCT, accuracy=ROUNDING)
-def fold_input_scaling(x: Value, product: Value) -> Replacement:
+def fold_input_scaling(x: Value, product: Value, item: GrapplerItem) -> Replacement:
     """layer(x * s + t) is layer'(x) plus a bias, or layer'(x + t / s) where the layer pads."""
     if not (steps := list(steps_before(x))):
         return decline("its input is not scaled by a constant for this layer alone")
+    if item.settings.device != "CPU" and any(_ends_a_part(step.result) for step in steps):
+        return decline("the scale belongs to a norm or a GELU, which this device may have whole")
     if (layer := Layer.of(product)) is None:
         return decline(NOT_A_LAYER)
     source, scale, shift, reach = _combine(layer, steps)
@@ -49,6 +52,11 @@ def fold_input_scaling(x: Value, product: Value) -> Replacement:
     if (np.abs(shift) / np.finfo(weights.dtype).max > np.abs(scale)).any():
         return decline("ahead of the scale, the shift would overflow")
     return layer.product_with(_shifted(layer, source, shift / scale), weights)
+
+
+def _ends_a_part(value: Value) -> bool:
+    with analysis.unguarded(value.node.graph):
+        return bool(analysis.Norm.at(value) or analysis.Gelu.at(value))
 
 
 def _combine(layer: Layer, steps: list[Affine]) -> tuple[Value, Array, Array, Array]:

@@ -8,122 +8,84 @@ from collections.abc import Sequence
 from tfgraft_api import (
     ROUNDING,
     Expr,
+    Graph,
+    GrapplerItem,
     Node,
-    Replacement,
-    RuleSet,
+    Rewriter,
     Value,
     analysis,
-    any_of,
-    const,
     decline,
     op,
     ops,
     reachable,
-    rule,
 )
 from tfgraft_passes.layers.layer import is_precise, is_shared
 
-_ADD = op[ops.ADDS]
-_MEAN = op.Mean("x", const("axes"), keep_dims=True).named("mean")
-_HELD_MEAN = any_of(op.StopGradient(_MEAN), _MEAN)
-_DEVIATION = op.Sub("x", _HELD_MEAN).named("deviation")
-_SQUARES = any_of(
-    op.SquaredDifference("x", _HELD_MEAN).named("squares"),
-    op.Square(_DEVIATION).named("squares"),
-)
-_VARIANCE = op.Mean(_SQUARES, const("same_axes"), keep_dims=True).named("variance")
-_MEAN_DEVIATION = op.Mean(op.Sub("x", _HELD_MEAN), const("third_axes"), keep_dims=True)
-_SPREAD = op.Rsqrt("sum")
-_FACTOR = any_of(op.Mul(_SPREAD, "gamma").named("factor"), _SPREAD.named("factor"))
-_SHIFT = any_of(
-    op.Sub("beta", op.Mul(_MEAN, "factor")).named("shift"),
-    _ADD(op.Mul(op.Neg(_MEAN), "factor"), "beta").named("shift"),
-    op.Mul(op.Neg(_MEAN), "factor").named("shift"),
-)
 _MOST_TERMS = 64
-_NO_LAYER_NORM = "it is no float32 or float64 normalization over the last axis"
 
 
-@rule(_ADD(op.Mul("x", _FACTOR).named("scaled"), _SHIFT), accuracy=ROUNDING)
-def center_before_scaling(
-    x: Value,
-    mean: Value,
-    factor: Value,
-    gamma: Value | None,
-    beta: Value | None,
-    scaled: Value,
-    shift: Value,
-) -> Replacement:
+def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
+    with analysis.unguarded(graph):
+        norms = [norm for norm in analysis.Norm.find(graph) if norm.mean]
+    rewriter = Rewriter(item, ROUNDING)
+    for found in norms:
+        # The variance comes first, since the other step may replace the output's node.
+        for shorten in (_variance_of_the_centered, _center_before_scaling):
+            with rewriter.transaction(found.output.node) as edit:
+                norm = analysis.Norm.at(found.output)
+                if not norm or norm.axes != (-1,) or not is_precise(norm.x):
+                    raise decline("it is no float32 or float64 normalization over the last axis")
+                if change := shorten(norm):
+                    old, new = change
+                    edit.replace(old, new, absorbed=norm.nodes[: norm.nodes.index(old)])
+
+
+def _variance_of_the_centered(norm: analysis.Norm) -> tuple[Node, Expr] | None:
+    """`tf.nn.moments` takes off the square of the mean deviation, which is a rounding error."""
+    assert norm.mean, "the caller checks this"
+    assert norm.variance, "it is there if the mean is"
+    inner = norm.nodes[: norm.nodes.index(norm.variance.node)]
+    means = [node for node in inner if node.op == "Mean"]
+    is_corrected = norm.variance.op != "Mean"
+    if is_corrected and (norm.variance.op != "Maximum" or len(means) < 3):
+        return None  # A difference of two moments has errors of its own, which would change.
+    keeps_correction = is_corrected and not _needs_no_correction(norm)
+    is_long = any(node.op in ("StopGradient", "SquaredDifference") for node in inner)
+    if not is_long and is_corrected == keeps_correction:
+        return None
+    if is_shared(*(mean.inputs[0] for mean in (*means, norm.variance) if _is_of_squares(mean))):
+        raise decline("a part of it is needed too")
+    centered, axes = op.Sub(norm.x, norm.mean), norm.mean.inputs[1]
+    variance = op.Mean(op.Square(centered), axes, keep_dims=True)
+    if keeps_correction:
+        error = op.Mean(centered, axes, keep_dims=True)
+        variance = op.Maximum(op.Sub(variance, op.Square(error)), 0)
+    return norm.variance.node, variance
+
+
+def _center_before_scaling(norm: analysis.Norm) -> tuple[Node, Expr] | None:
     """x * f + (beta - mean * f), where f = spread * gamma is as large as x."""
-    if not _is_over_last_axis(mean):
-        return decline(_NO_LAYER_NORM)
-    if is_shared(scaled, shift):
-        return decline("a part of it is needed too")
-    if gamma is None:
-        normalized = op.Mul(op.Sub(x, mean), factor)
-    else:
-        spread = factor.inputs[factor.inputs[0] is gamma]
-        normalized = op.Mul(op.Mul(op.Sub(x, mean), spread), gamma)
-    return normalized if beta is None else _shifted(normalized, x, gamma, beta)
+    products = (node for node in norm.nodes if node.op == "Mul" and len(set(node.inputs)) > 1)
+    scaled = next((node.output for node in products if norm.x in node.inputs), None)
+    spread = next((node.output for node in norm.nodes if node.op == "Rsqrt"), None)
+    if scaled is None or spread is None:
+        return None
+    if is_shared(scaled, *(value for value in norm.output.inputs if value.node in norm.nodes)):
+        raise decline("a part of it is needed too")
+    result = op.Mul(op.Sub(norm.x, norm.mean), spread)
+    result = op.Mul(result, norm.gamma) if norm.gamma else result
+    return norm.output.node, _shifted(result, norm) if norm.beta else result
 
 
-@rule(_VARIANCE, accuracy=ROUNDING)
-def square_the_centered_input(
-    x: Value, mean: Value, same_axes: Value, squares: Value, deviation: Value | None
-) -> Replacement:
-    """The gradient of a variance by the mean is 0, so stopping it changes nothing."""
-    if not _is_over_last_axis(mean, same_axes):
-        return decline(_NO_LAYER_NORM)
-    centered = _centered(x, mean)
-    if not centered or deviation in centered or is_shared(squares):
-        return decline("the centered input is not computed anyway, or is squared already")
-    return op.Mean(op.Square(op.Sub(x, mean)), same_axes, keep_dims=True)
+def _is_of_squares(mean: Node | Value) -> bool:
+    return mean.op == "Mean" and mean.inputs[0].op in ("Square", "SquaredDifference")
 
 
-@rule(
-    op.Maximum(op.Sub(_VARIANCE, op.Square(_MEAN_DEVIATION)), 0).named("corrected"),
-    accuracy=ROUNDING,
-)
-def drop_variance_correction(
-    x: Value, mean: Value, same_axes: Value, third_axes: Value, variance: Value, corrected: Value
-) -> Replacement:
-    """The square of the mean deviation is the mean's rounding error, and all of a flat row's.
-
-    A row that learned weights have just made is not flat, and has larger errors of its own.
-    """
-    if not _is_over_last_axis(mean, same_axes, third_axes):
-        return decline(_NO_LAYER_NORM)
-    is_padded = not corrected.node.is_preserved and all(map(_adds_epsilon, corrected.consumers))
-    if not is_padded or not _has_a_learned_term(x):
-        return decline("the variance of a flat row must stay 0")
-    return variance
-
-
-@rule(
-    op.Square(op.Mean(op.Sub("x", op.StopGradient(_MEAN)), const("same_axes"), keep_dims=True)),
-    accuracy=ROUNDING,
-)
-def correct_with_the_centered_input(x: Value, mean: Value, same_axes: Value) -> Replacement:
-    """A correction that stays has the same value so, and its gradient was a rounding error."""
-    if not _is_over_last_axis(mean, same_axes):
-        return decline(_NO_LAYER_NORM)
-    if not _centered(x, mean):
-        return decline("the centered input is not computed anyway")
-    return op.Square(op.Mean(op.Sub(x, mean), same_axes, keep_dims=True))
-
-
-def _centered(x: Value, mean: Value) -> list[Value]:
-    users = (user for user in mean.consumers if list(user.inputs) == [x, mean])
-    return [user.output for user in users if user.op == "Sub"]
-
-
-def _adds_epsilon(node: Node) -> bool:
-    terms = (analysis.Range.of(value.constant) for value in node.inputs if value.constant)
-    return node.op in ops.ADDS and any(term.low > 0 for term in terms)
-
-
-def _has_a_learned_term(x: Value) -> bool:
-    terms = reachable([x], _terms_of, _MOST_TERMS)
+def _needs_no_correction(norm: analysis.Norm) -> bool:
+    """It is all of a flat row's variance. A row that learned weights have just made is not flat."""
+    if not norm.epsilon or is_shared(norm.variance):
+        return False
+    terms = reachable([norm.x], _terms_of, _MOST_TERMS)
     return any(term.op in ops.PRODUCTS and not analysis.has_chosen_weights(term) for term in terms)
 
 
@@ -133,24 +95,8 @@ def _terms_of(value: Value) -> Sequence[Value]:
     return [value.behind(*ops.IDENTITIES, *ops.RESHAPES, "Transpose")]
 
 
-def _is_over_last_axis(mean: Value, *other_axes: Value) -> bool:
-    x, own = mean.inputs
-    return is_precise(mean) and all(
-        axes.array.size == 1 and (axes.array.item() == -1 or axes.array.item() + 1 == x.rank)
-        for axes in (own, *other_axes)
-    )
-
-
-def _shifted(normalized: Expr, x: Value, gamma: Value | None, beta: Value) -> Expr:
+def _shifted(normalized: Expr, norm: analysis.Norm) -> Expr:
     """`BiasAdd` is the faster one, but does not broadcast."""
-    scale, shift = gamma and gamma.constant, beta.constant
+    scale, shift = (value and value.constant for value in (norm.gamma, norm.beta))
     fits = scale and shift and scale.shape == shift.shape == (shift.size,) and shift.size > 1
-    return op["BiasAdd" if fits and (x.rank or 0) > 1 else "AddV2"](normalized, beta)
-
-
-RULES = RuleSet(
-    center_before_scaling,
-    square_the_centered_input,
-    drop_variance_correction,
-    correct_with_the_centered_input,
-)
+    return op["BiasAdd" if fits and (norm.x.rank or 0) > 1 else "AddV2"](normalized, norm.beta)

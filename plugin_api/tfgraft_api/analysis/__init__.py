@@ -13,7 +13,9 @@ from tfgraft_api.analysis.effects import free_of_effects
 from tfgraft_api.analysis.flow import invariant_positions, passed_to, unchecked
 from tfgraft_api.analysis.intervals import Range
 from tfgraft_api.analysis.parts.attention import Attention, attention_nodes
+from tfgraft_api.analysis.parts.gelu import Gelu
 from tfgraft_api.analysis.parts.layer import Layer
+from tfgraft_api.analysis.parts.norm import Norm
 from tfgraft_api.analysis.provenance import Origin, origins
 from tfgraft_api.analysis.ranges import Ranges
 from tfgraft_api.analysis.rounding import rounding_sensitive
@@ -31,7 +33,9 @@ __all__ = [
     "Branch",
     "Branches",
     "Factor",
+    "Gelu",
     "Layer",
+    "Norm",
     "Origin",
     "Position",
     "Range",

@@ -51,6 +51,21 @@ def test_a_plugin_can_ask_to_be_followed_by_built_in_passes():
     assert ops_after(followed, skip=["constant-folding"]) == {"Mul", "Cast"}
 
 
+def test_a_plugin_can_turn_off_one_pass():
+    text = "y = Mul(x, Cast(3, DstT=float32))"
+    for device, left in ("CPU", {"Mul", "Cast"}), ("GPU", {"Mul"}):
+        plugin = placed(RuleSet(), device_type=device, skip=["constant-folding"])
+        assert ops_after(plugin, text=text) == left
+
+
+@pytest.mark.parametrize(
+    ("names", "message"), [("rows", "must be a list"), (["row"], 'Did you mean "rows"')]
+)
+def test_the_passes_to_turn_off_are_checked(names, message):
+    with pytest.raises(StatusError, match=message):
+        ops_after(placed(LOWER, skip=names))
+
+
 def test_followers_stay_away_if_their_plugin_does():
     elsewhere = placed(LOWER, device_type="GPU", followed_by=["constant-folding"])
     assert ops_after(placed(LOWER), elsewhere) == {"Mul", "Cast"}

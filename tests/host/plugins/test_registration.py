@@ -76,6 +76,8 @@ def test_optimize_func_not_set():
 )
 def test_struct_size_not_set(field, struct, macro):
     assert refusal(plugin(**{field: 0})) == f"struct_size field in {struct} must be set to {macro}."
+    for size in -8, 56.0, "56", True:
+        assert refusal(plugin(**{field: size})).endswith(f"{macro}, not {size!r}.")
 
 
 def test_tensorflows_checks_come_first_and_in_its_order():

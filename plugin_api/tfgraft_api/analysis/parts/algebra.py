@@ -6,7 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import reduce
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from tfgraft_api.graph.flags import is_channels_first
 from tfgraft_api.graph.node import Node, Value
@@ -16,9 +16,11 @@ Product: TypeAlias = frozenset[tuple[Hashable, int]]
 """Unknowns, each with its exponent."""
 Terms: TypeAlias = dict[Product, float]
 """A sum of products, each with its factor."""
+_Part = TypeVar("_Part")
 
 # No spelling of a norm or a GELU comes near these, and they keep a search at every node short.
 _MOST_STEPS = 32
+_MOST_STEPS_DOWN = 12
 _MOST_TERMS = 8
 
 _ARITHMETIC = frozenset(
@@ -39,9 +41,22 @@ def operands_of(value: Value) -> Sequence[Value]:
     return value.inputs if is_arithmetic(value.node) else ()
 
 
-def leaves_above(value: Value, op_types: Iterable[str]) -> list[Value]:
-    """The results of those ops that the value is computed from by arithmetic, nearest first."""
-    return [each for each in reachable([value], operands_of, _MOST_STEPS) if each.op in op_types]
+def near_above(value: Value) -> Iterable[Value]:
+    """It, and what arithmetic computes it from, nearest first."""
+    return reachable([value], operands_of, _MOST_STEPS)
+
+
+def first_below(value: Value, found_at: Callable[[Value], _Part | None]) -> list[_Part]:
+    """The first part that is found on each path of arithmetic from the value on."""
+    found: list[_Part] = []
+
+    def onwards(each: Value) -> Iterable[Value]:
+        if part := found_at(each):
+            found.append(part)
+        return [] if part else [user.output for user in each.consumers if is_arithmetic(user)]
+
+    reachable([value], onwards, _MOST_STEPS_DOWN)
+    return found
 
 
 def number(value: Value) -> float | None:
