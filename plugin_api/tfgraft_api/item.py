@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -16,8 +16,8 @@ from tfgraft_api.analysis.target import PortableTarget, Target
 from tfgraft_api.graph.function import Function
 from tfgraft_api.graph.graph import Graph
 from tfgraft_api.graph.interface import suggestion
-from tfgraft_api.graph.node import Node
-from tfgraft_api.graph.tensor import Tensor
+from tfgraft_api.graph.node import Node, Value
+from tfgraft_api.graph.tensor import Array, Tensor
 from tfgraft_api.properties import GraphProperties
 from tfgraft_api.status import Code, StatusError
 
@@ -117,6 +117,16 @@ class GrapplerItem(ABC):
         """Run a pure node's CPU kernel on those inputs.
 
         None if it has no kernel, fails, or might produce more than `max_bytes`.
+        """
+
+    @abstractmethod
+    def observe(self, values: Iterable[Value]) -> Iterator[tuple[Array, ...]]:
+        """The arrays of those values of this graph, for each of the user's requests in order.
+
+        A loop's body gives them in each step. Without samples, or where they do not run, there
+        are none. The graph is read at once, and runs in a sandbox unless the values are inputs,
+        so ask for all values together. Samples may choose a rewrite, and never prove one.
+        Raises `StatusError` if the values cannot be computed, and in a live plugin.
         """
 
     @abstractmethod

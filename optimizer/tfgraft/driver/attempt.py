@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tfgraft.driver.baseline import Baseline
 from tfgraft.driver.explanation.names import named_by
+from tfgraft.driver.observing import Observer
 from tfgraft.driver.portability import Portability
 from tfgraft.driver.summary import ModelStatistics
 from tfgraft.driver.tuning import Decision, Tuner
@@ -88,6 +89,7 @@ def attempt(
         _settings(options),
         tuner if options.tune else None,
         {target.tags: target.device for target in conversion.targets},
+        observer=Observer(baseline.model, baseline.options, model),
         explains=named_by(options.explain),
         stored_nodes=ModelStatistics.of(baseline.source).nodes,
     )
@@ -117,7 +119,7 @@ def attempt(
 
     for history, meta_graph in zip(histories, model.meta_graphs, strict=True):
         history.end(meta_graph, roles(meta_graph))
-    written = replace(read_model(staging.path), offloaded=offloaded_regions(model))
+    written = replace(read_model(staging.path), offloaded=offloaded_regions(model.libraries))
     present = set().union(*map(foreign_ops, written.meta_graphs))
     foreign = {op: plugin for op, plugin in manager.foreign_ops.items() if op in present}
     libraries = [p.library for p in schedule.others if p.library and p in manager.active]

@@ -228,12 +228,12 @@ def unload(source: ModelFolder | None = None) -> None:
 def run(source: ModelFolder, request: Request, max_bytes: int) -> Arrays:
     with plain_errors():
         results = {name: as_array(value) for name, value in loaded(source).run(request).items()}
-    if (size := sum(map(_size_of, results.values()))) > max_bytes:
+    if (size := sum(map(size_of, results.values()))) > max_bytes:
         raise StatusError(Code.RESOURCE_EXHAUSTED, f"{size:,} bytes are too many to compare")
     return results
 
 
-def _size_of(array: NDArray[Any]) -> int:
+def size_of(array: NDArray[Any]) -> int:
     return array.nbytes + (sum(map(len, array.flat)) if array.dtype == object else 0)
 
 

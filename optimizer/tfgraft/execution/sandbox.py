@@ -39,6 +39,7 @@ CHECKPOINT = f"./{VARIABLES_PREFIX}"
 """Where the model finds its checkpoint."""
 CALL_SECONDS = 10.0
 LOAD_TIMEOUT_FACTOR = 6.0
+SAMPLE_TIMEOUT_FACTOR = 30.0
 _MEMORY = 2 * 2**30
 _RESULT_BYTES = 128 * 2**20
 _MAX_REASON = 300
@@ -192,6 +193,10 @@ def _load(op_libraries: OpLibraries, plugins: Sequence[Path]) -> None:
     load_op_libraries(op_libraries)
     for plugin in plugins:
         load_kernels(plugin)
+
+
+def bytes_in(arrays: Arrays) -> int:
+    return sum(map(loaders.size_of, arrays.values()))
 
 
 def uses_onednn(worker: Worker) -> bool:

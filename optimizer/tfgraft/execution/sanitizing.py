@@ -7,7 +7,7 @@ importing a graph evaluates the "stateless" ops that a shape depends on, such as
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
@@ -20,6 +20,7 @@ from tfgraft.execution.allowlist import FILE_READERS, is_allowed
 from tfgraft.execution.graph_index import Body, GraphIndex, TensorName, attr_of, node_of
 from tfgraft.execution.inserting import Inserter, after
 from tfgraft.execution.xla_modules import CALL_MODULE
+from tfgraft.model.graph_defs import function_attrs
 from tfgraft_api import ops
 
 REFUSED_OP = re.compile(r"_tfgraft_refused_(\w+?)_\d+\b")
@@ -67,22 +68,13 @@ def _may_run(
     node: NodeDef, graph: GraphIndex, trusted: Collection[str], xla_modules: Collection[bytes]
 ) -> bool:
     # Where a function is expected, TensorFlow may also take the name of an op.
-    if not all(name in graph.functions for name in _functions_in_attrs(node)):
+    if not all(each.name in graph.functions for each in function_attrs(node)):
         return False
     if node.op in graph.functions:
         return ops.definition(node.op) is None  # An op of that name would come first.
     if node.op == CALL_MODULE:
         return attr_of(node, "module").s in xla_modules
     return is_allowed(node) or node.op in trusted
-
-
-def _functions_in_attrs(node: NodeDef) -> Iterator[str]:
-    pending = list(node.attr.values())
-    while pending:
-        attr = pending.pop()
-        for function in [attr.func] if attr.HasField("func") else attr.list.func:
-            yield function.name
-            pending.extend(function.attr.values())
 
 
 def _replace_by_failures(body: Body, nodes: Sequence[NodeDef]) -> None:

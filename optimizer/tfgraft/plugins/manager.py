@@ -16,7 +16,7 @@ from tfgraft.plugins.pipeline import Pipeline
 from tfgraft.plugins.protections import PROTECTIONS, opening_feeds
 from tfgraft.plugins.registry import Plugin
 from tfgraft.plugins.schedule import Pass, Schedule
-from tfgraft.runtime.item import Chooser
+from tfgraft.runtime.item import Chooser, Observer
 from tfgraft.runtime.progress import announce, counting
 from tfgraft.runtime.shortages import shortage_behind
 from tfgraft.transforms.transform import Transform
@@ -77,6 +77,7 @@ class PassManager:
         chooser: Chooser | None = None,
         devices: Mapping[tuple[str, ...], str] | None = None,
         *,
+        observer: Observer | None = None,
         explains: Callable[[Node], bool] = lambda node: False,
         stored_nodes: int | None = None,
     ) -> None:
@@ -98,7 +99,7 @@ class PassManager:
         self._model = model
         own = {tags: replace(settings, device=device) for tags, device in (devices or {}).items()}
         self._pipelines = [
-            Pipeline(each.graph, own.get(each.tags, settings), chooser)
+            Pipeline(each.graph, own.get(each.tags, settings), chooser, observer)
             for each in model.meta_graphs
         ]
         self._libraries = model.libraries

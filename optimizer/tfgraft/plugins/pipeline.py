@@ -12,7 +12,7 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tfgraft.plugins import failures
 from tfgraft.plugins.contract import BreachError, Contract, malformed
 from tfgraft.plugins.registry import Plugin
-from tfgraft.runtime.item import Chooser, HostItem
+from tfgraft.runtime.item import Chooser, HostItem, Observer
 from tfgraft.runtime.shortages import shortage_behind
 from tfgraft_api import Code, Decline, Graph, Settings, StatusError, TooNewError, analysis
 from tfgraft_api.accuracy import Promise, objection
@@ -34,6 +34,7 @@ class Pipeline:
     graph: Graph
     settings: Settings
     chooser: Chooser | None = None
+    observer: Observer | None = None
     roles: Mapping[str, str] = field(default_factory=dict)
     refused: dict[Plugin, str] = field(default_factory=dict)
     """Those whose edits were undone because the run does not allow their accuracy, and why."""
@@ -97,7 +98,8 @@ class Pipeline:
             return
         if not graph.shapes.is_stale:
             self._seen[plugin, graph] = stamp
-        item, peeks = HostItem(graph, self.settings, self.chooser), journal.shape_peeks
+        item = HostItem(graph, self.settings, self.chooser, self.observer)
+        peeks = journal.shape_peeks
         assert plugin.params.optimizer.optimize_func, "registration checks this"
         may_give_up = nullcontext() if plugin.is_required else _aborted_means_unchanged()
         with may_give_up, journal.transaction():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tensorflow.core.framework.function_pb2 import FunctionDefLibrary
@@ -9,10 +10,10 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tfgraft.model.graph_defs import bodies
-from tfgraft.model.model import Model, StoredModel
+from tfgraft.model.model import StoredModel
 from tfgraft.model.opening import open_graph
 from tfgraft.runtime.item import HostItem
-from tfgraft_api import EXACT, Graph, Interface, Node, Rewriter, Settings, ops
+from tfgraft_api import EXACT, Graph, Interface, Library, Node, Rewriter, Settings, ops
 from tfgraft_api.graph.writing import function_def
 from tfgraft_api.rules.references import reference_of
 
@@ -54,13 +55,13 @@ def with_references(model: StoredModel) -> tuple[StoredModel, set[str]]:
     return replace(model, meta_graphs=tuple(expanded)) if replaced else model, replaced
 
 
-def offloaded_regions(model: Model) -> dict[int, GraphDef]:
+def offloaded_regions(libraries: Sequence[Library]) -> dict[int, GraphDef]:
     """For `StoredModel.offloaded`."""
     return {
         index: GraphDef(
             library=FunctionDefLibrary(function=map(function_def, library.offloaded.values()))
         )
-        for index, library in enumerate(model.libraries)
+        for index, library in enumerate(libraries)
         if library.offloaded
     }
 

@@ -1,11 +1,12 @@
 """The `GrapplerItem` that the host hands to plugins."""
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Protocol, TypeAlias
 
 from tfgraft.runtime import kernels
 from tfgraft.runtime.inference import INFERENCE, InferredProperties
 from tfgraft_api import (
+    Array,
     Graph,
     GraphProperties,
     GrapplerItem,
@@ -15,7 +16,11 @@ from tfgraft_api import (
     Replacement,
     Settings,
     Tensor,
+    Value,
 )
+
+Observer: TypeAlias = Callable[[Graph, Sequence[Value]], Iterator[tuple[Array, ...]]]
+"""Whoever answers `observe`."""
 
 
 class Chooser(Protocol):
@@ -33,9 +38,15 @@ class Chooser(Protocol):
 
 
 class HostItem(GrapplerItem):
-    def __init__(self, graph: Graph, settings: Settings, chooser: Chooser | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        settings: Settings,
+        chooser: Chooser | None = None,
+        observer: Observer | None = None,
+    ) -> None:
         super().__init__(graph, settings)
-        self._chooser = chooser
+        self._chooser, self._observer = chooser, observer
         graph.library.inference = INFERENCE
         if graph.function is None:  # Each plugin starts at the main graph.
             self._target.watch()
@@ -57,6 +68,10 @@ class HostItem(GrapplerItem):
 
     def evaluate(self, node: Node, inputs: Sequence[Tensor], max_bytes: int) -> list[Tensor] | None:
         return kernels.evaluate(node, inputs, max_bytes)
+
+    def observe(self, values: Iterable[Value]) -> Iterator[tuple[Array, ...]]:
+        listed = [values] if isinstance(values, Value) else list(values)
+        return self._observer(self.graph, listed) if self._observer else iter(())
 
     def choose(self, node: Node, options: Mapping[str, Replacement]) -> str | None:
         return self._chooser.choose(self, node, options) if self._chooser else None

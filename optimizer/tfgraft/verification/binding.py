@@ -46,6 +46,14 @@ def in_original(entry: EntryPoint, loader: Loader) -> Binding:
     return Binding({i.key: str(i.tensor) for i in entry.inputs}, entry.outputs, entry.targets)
 
 
+def renamed_tensor(name: str, rename: Mapping[str, str]) -> str:
+    """A node is renamed with all its outputs. One output of several gets a node of its own."""
+    tensor = TensorName.parse(name)
+    if new := rename.get(str(tensor)):
+        return f"{new}:0"
+    return str(tensor._replace(node=rename.get(tensor.node, tensor.node)))
+
+
 @dataclass(frozen=True)
 class Counterpart:
     """The optimized model, in which specializing may have renamed or removed things."""
@@ -105,11 +113,7 @@ class Counterpart:
         return tensor if node_of(tensor) in self.graph.main.nodes else None
 
     def _tensor(self, name: str) -> str:
-        """A node is renamed with all its outputs. One output of several gets a node of its own."""
-        tensor = TensorName.parse(name)
-        if new := self.options.rename.get(str(tensor)):
-            return f"{new}:0"
-        return str(tensor._replace(node=self.options.rename.get(tensor.node, tensor.node)))
+        return renamed_tensor(name, self.options.rename)
 
     def _renamed_key(self, key: str) -> str:
         whole, separator, part = key.partition("#")

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 from tensorflow.core.framework.node_def_pb2 import NodeDef
-from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, SignatureDef
 
 from tfgraft.execution.allowlist import RANDOM, RESTORERS, STATE_WRITERS, any_in
-from tfgraft.execution.graph_index import GraphIndex, TensorName, dims_of
+from tfgraft.execution.graph_index import GraphIndex, TensorName, attr_of, dims_of
 from tfgraft.execution.loaders import Loader, SavedFunction
-from tfgraft.execution.sandbox import Sandbox
+from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.options import Options
 from tfgraft.model.shapes import Dims
-from tfgraft.model.signature_defs import dense_tensors
+from tfgraft.model.signature_defs import DEFAULT_SIGNATURE, dense_tensors, signature_names
 from tfgraft_api import ops
 
+Describer: TypeAlias = Callable[[Sequence[str]], Mapping[str, tuple[int, Dims]]]
+
 _HANDLES = (tf.resource, tf.variant)
+_LAST_WITHOUT_SCALARS = 21
+"""Up to this GraphDef version, a placeholder's empty shape meant an unknown one."""
 
 
 @dataclass(frozen=True)
@@ -81,16 +85,28 @@ def numpy_type(dtype: int) -> np.dtype[Any]:
 
 
 class EntryPointFinder:
-    """Finds the entries that a session can call. The sandbox must be running one."""
+    """Finds the entries that a session can call. `describe` gives tensors' types and shapes."""
 
-    def __init__(self, graph: GraphIndex, sandbox: Sandbox, options: Options) -> None:
+    def __init__(self, graph: GraphIndex, describe: Describer, options: Options) -> None:
         self._graph = graph
-        self._sandbox = sandbox
+        self._describe_tensors = describe
         self._options = options
         self._named = [TensorName.parse(name) for name in options.inputs]
         self._pinned = [TensorName.parse(name) for name in options.set_value]
 
-    def signature(
+    def entries(
+        self, model: StoredModel, meta_graph: MetaGraphDef, loaders: tuple[Loader, ...]
+    ) -> Iterator[EntryPoint]:
+        """The chosen signatures, the default one first, and then the named outputs."""
+        names = sorted(signature_names(meta_graph), key=lambda name: name != DEFAULT_SIGNATURE)
+        for name in names:
+            if name in self._options.signatures or not self._options.signatures:
+                yield self._signature(name, meta_graph.signature_def[name], loaders)
+        if Loader.SESSION in loaders:
+            is_saved_model = model.format is Format.SAVED_MODEL
+            yield from self._named_outputs(or_else_sinks=not names and not is_saved_model)
+
+    def _signature(
         self, name: str, signature: SignatureDef, loaders: tuple[Loader, ...]
     ) -> EntryPoint:
         outputs = dense_tensors(signature.outputs)
@@ -110,7 +126,7 @@ class EntryPointFinder:
         loaders = (Loader.SESSION,) if extra else loaders
         return EntryPoint(name, tuple(inputs), outputs, ops, loaders, (), True, function)
 
-    def named_outputs(self, *, or_else_sinks: bool) -> Iterator[EntryPoint]:
+    def _named_outputs(self, *, or_else_sinks: bool) -> Iterator[EntryPoint]:
         """What only reads is one entry. Whatever writes state runs alone, to avoid races."""
         readers = []
         for reference in self._references(or_else_sinks):
@@ -171,12 +187,36 @@ class EntryPointFinder:
 
     def _describe(self, tensors: Mapping[str, TensorName]) -> list[Input]:
         present = [str(t) for t in tensors.values() if t.node in self._graph.main.nodes]
-        described = self._sandbox.describe(present)
+        described = self._describe_tensors(present)
         return [
             Input(key, tensor, numpy_type(described[str(tensor)][0]), described[str(tensor)][1])
             for key, tensor in tensors.items()
             if str(tensor) in described
         ]
+
+
+def declared_entries(
+    model: StoredModel, meta_graph: MetaGraphDef, graph: GraphIndex, options: Options
+) -> list[EntryPoint]:
+    """Without loading the model, so only a placeholder has a shape. The likeliest comes first."""
+    has_scalars = meta_graph.graph_def.versions.producer > _LAST_WITHOUT_SCALARS
+
+    def describe(names: Sequence[str]) -> dict[str, tuple[int, Dims]]:
+        described = {}
+        for name, (node_name, port) in zip(names, map(TensorName.parse, names), strict=True):
+            node = graph.main.nodes[node_name]
+            shape = dims_of(attr_of(node, "shape").shape) if node.op in ops.INPUTS else None
+            for dtype in filter(None, graph.output_types(node)[port : port + 1]):
+                described[name] = (dtype, shape if shape or has_scalars else None)
+        return described
+
+    named = map(TensorName.parse, (*options.outputs, *options.keep))
+    if not all(tensor.node in graph.main.nodes for tensor in named):  # Signatures' keys, or wrong.
+        options = replace(options, outputs=(), keep=())
+    entries = EntryPointFinder(graph, describe, options).entries(
+        model, meta_graph, (Loader.SESSION,)
+    )
+    return sorted(entries, key=lambda entry: entry.is_signature == bool(options.outputs))
 
 
 def _tensors_read(nodes: Sequence[NodeDef], fetches: Iterable[str]) -> set[TensorName]:

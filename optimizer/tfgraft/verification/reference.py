@@ -16,11 +16,17 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tfgraft.execution.allowlist import RANDOM, any_in
 from tfgraft.execution.graph_index import GraphIndex, TensorName
 from tfgraft.execution.loaders import Arrays, Loader
-from tfgraft.execution.sandbox import Cause, Failure, LoadSpec, Sandbox, unload
+from tfgraft.execution.sandbox import (
+    SAMPLE_TIMEOUT_FACTOR,
+    Cause,
+    Failure,
+    LoadSpec,
+    Sandbox,
+    unload,
+)
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.opening import choose_meta_graphs
 from tfgraft.model.options import Options
-from tfgraft.model.signature_defs import DEFAULT_SIGNATURE, signature_names
 from tfgraft.model.target import target_of
 from tfgraft.runtime.progress import counting
 from tfgraft.runtime.worker import Worker, borrowed_worker
@@ -44,7 +50,6 @@ from tfgraft_api import Code, Graph, Lossy, Node, StatusError, suggestion
 
 Outcomes = list[Arrays | Failure]
 
-_SAMPLE_TIMEOUT_FACTOR = 30.0
 _MAX_LOSSES = 6
 
 
@@ -68,7 +73,7 @@ class Reference:
         steps = setup_steps(model, meta_graph, self.graph, options)
         sample_bytes = sum(getattr(value, "nbytes", 0) for value in samples.values())
         self.spec = LoadSpec(model, meta_graph, steps, sample_bytes)
-        self.timeout_factor = _SAMPLE_TIMEOUT_FACTOR if samples else 1.0
+        self.timeout_factor = SAMPLE_TIMEOUT_FACTOR if samples else 1.0
         self._model = model
         self._meta_graph = meta_graph
         self.is_large = model.size > LARGE_MODEL_BYTES
@@ -112,18 +117,12 @@ class Reference:
         return failure is None
 
     def _find_entries(self) -> Iterator[EntryPoint]:
-        finder = EntryPointFinder(self.graph, self._sandbox, self.options)
-        is_saved_model = self._model.format is Format.SAVED_MODEL
+        finder = EntryPointFinder(self.graph, self._sandbox.describe, self.options)
         offered = tuple(Loader) if self._has_objects else (Loader.SESSION,)
         loaders = tuple(loader for loader in offered if loader not in self.failures)
         if any(op.startswith("Anonymous") and "Table" in op for op in self.graph.ops):
             loaders = loaders[::-1]  # In a session, such a table is empty again in every call.
-        names = sorted(signature_names(self._meta_graph), key=lambda n: n != DEFAULT_SIGNATURE)
-        for name in names:
-            if name in self.options.signatures or not self.options.signatures:
-                yield finder.signature(name, self._meta_graph.signature_def[name], loaders)
-        if Loader.SESSION in loaders:
-            yield from finder.named_outputs(or_else_sinks=not names and not is_saved_model)
+        return finder.entries(self._model, self._meta_graph, loaders)
 
     def found(self, entry: EntryPoint) -> Found:
         """Every entry is searched with one loader, and the others make the same calls."""

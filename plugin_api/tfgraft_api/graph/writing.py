@@ -73,11 +73,11 @@ def _write_function(function: Function, proto: FunctionDef) -> None:
         proto.attr[name].MergeFromString(data)
     for node in body:
         if node.op not in ops.FUNCTION_ENDS and node.name != EFFECTS:
-            write_node(node, proto.node_def.add(), _spelling_in_function)
+            write_node(node, proto.node_def.add(), spelling_in_function)
     _write_arguments(function, proto)
     results = function.results
     for result, argument in zip(results, proto.signature.output_arg, strict=True):
-        proto.ret[argument.name] = _spelling_in_function(result.inputs[0])
+        proto.ret[argument.name] = spelling_in_function(result.inputs[0])
     effects = {n.name for sink in (function.effects, *results) for n in sink.control_inputs}
     for name in sorted(effects):
         if body[name].op != "_Arg":
@@ -101,7 +101,7 @@ def _write_arguments(function: Function, proto: FunctionDef) -> None:
         proto.attr["_input_shapes"].CopyFrom(AttrValue(list={"shape": shapes}))
 
 
-def _spelling_in_function(value: Value) -> str:
+def spelling_in_function(value: Value) -> str:
     if value.node.op == "_Arg":
         return value.node.name
     return f"{value.node.name}:{value.label or f'output:{value.port}'}"

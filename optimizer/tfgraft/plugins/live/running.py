@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterable, Sequence
+from typing import NoReturn
 
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
@@ -77,7 +78,7 @@ def _run_and_complete(activity: Activity, graph: Graph) -> tuple[bool, str | Non
     journal.events.clear()
     journal.records_declines = True
     journal.explains_mismatch = lambda node: not activity.changes
-    pipeline = Pipeline(graph, activity.settings)
+    pipeline = Pipeline(graph, activity.settings, observer=_refuse_to_observe)
     changed = pipeline.run_plugin(plugin)
     unstated = objection(None, activity.settings.accuracy)
     refusal = pipeline.refused.get(plugin)
@@ -89,6 +90,13 @@ def _run_and_complete(activity: Activity, graph: Graph) -> tuple[bool, str | Non
     if changed:
         _complete(plugin, graph, devices)
     return changed, refusal or why_unchanged(journal.events, plugin.name)
+
+
+def _refuse_to_observe(graph: Graph, values: object) -> NoReturn:
+    raise StatusError(
+        Code.FAILED_PRECONDITION,
+        "item.observe has no samples in a live plugin. Use tfgraft optimize with --samples.",
+    )
 
 
 def _complete(plugin: Plugin, graph: Graph, devices: dict[str, str]) -> None:

@@ -1,0 +1,122 @@
+"""The values that some requests give in a graph as it is now, computed in a sandbox."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain, groupby
+from typing import NoReturn, TypeAlias
+
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+
+from tfgraft.execution import loaders
+from tfgraft.execution.graph_index import node_of
+from tfgraft.execution.loaders import Arrays, Loader, Request
+from tfgraft.execution.probes import NEXT, QUEUED, Probe, add_queue
+from tfgraft.execution.sandbox import (
+    SAMPLE_TIMEOUT_FACTOR,
+    Cause,
+    Failure,
+    LoadSpec,
+    Sandbox,
+    bytes_in,
+    unload,
+)
+from tfgraft.model.model import Format, StoredModel
+from tfgraft.plugins.references import offloaded_regions, with_references
+from tfgraft.runtime.worker import borrowed_worker
+from tfgraft_api import Array, Code, Graph, Library, StatusError, Value
+from tfgraft_api.graph.tensor import is_plain
+
+Observed: TypeAlias = Iterator[tuple[Array, ...]]
+
+
+def observe(
+    graph: Graph, values: Sequence[Value], requests: Sequence[Request], original: LoadSpec
+) -> Observed:
+    """The values, each time that a request computes them. The graph is read at once.
+
+    The requests name tensors of the main graph. `original` is loaded only if the values need its
+    variables or tables. Raises `StatusError`.
+    """
+    for value in values:
+        if not isinstance(value, Value) or value.node.graph is not graph or value.node.is_removed:
+            message = f"observe takes a list of values of the item's graph, and not {value!r:.80}."
+            raise StatusError(Code.INVALID_ARGUMENT, message)
+        if value.dtype is None or not is_plain(value.dtype):
+            message = f'"{value.name}" cannot be observed: it is no array of numbers or strings.'
+            raise StatusError(Code.INVALID_ARGUMENT, message)
+    alike = groupby(requests, lambda request: (tuple(request.feeds), tuple(request.fetches)))
+    return chain(*[_observe_alike(graph, values, list(some), original) for _, some in alike])
+
+
+def _observe_alike(
+    graph: Graph, values: Sequence[Value], requests: Sequence[Request], original: LoadSpec
+) -> Iterable[tuple[Array, ...]]:
+    main, first = graph.library.main, requests[0]
+    inputs = (name for name in first.feeds if node_of(name) in main)
+    fed = {main.value(name): name for name in inputs if main[name].is_fed}
+    fetched = [main[node] for node in map(node_of, first.fetches) if node in main]
+    probe = Probe(graph, values, fed, fetched)
+    if not probe.is_reached:
+        return []
+    if (sources := probe.sources) is not None:
+        return (tuple(each.feeds[fed[value]].copy() for value in sources) for each in requests)
+    if not all(value.node in probe.live for value in probe.unfed):
+        return []  # They belong to another signature.
+    for value in probe.unfed:
+        _refuse(f'they depend on the input "{value.node.name}", which the samples leave out')
+    names = probe.feeds
+    feeds = [{names[value]: each.feeds[fed[value]] for value in names} for each in requests]
+    spec = replace(
+        _load_spec(probe, graph.library, original), sample_bytes=max(map(bytes_in, feeds))
+    )
+    return _run(spec, [Request(each, (), probe.targets) for each in feeds], len(values))
+
+
+def _load_spec(probe: Probe, library: Library, original: LoadSpec) -> LoadSpec:
+    graph_def = probe.graph_def(shared={node.name for node in original.meta_graph.graph_def.node})
+    meta_graph, size = MetaGraphDef(), graph_def.ByteSize()
+    if probe.has_state:
+        meta_graph.CopyFrom(original.meta_graph)
+        model, steps = replace(original.model, size=original.model.size + size), original.steps
+    else:
+        model, steps = StoredModel(Format.GRAPH_DEF, None, (), None, size), ()
+    meta_graph.graph_def.MergeFrom(graph_def)
+    regions = offloaded_regions([library])
+    model, _ = with_references(replace(model, meta_graphs=(meta_graph,), offloaded=regions))
+    return replace(original, model=model, meta_graph=model.meta_graphs[0], steps=steps)
+
+
+def _run(spec: LoadSpec, requests: Sequence[Request], count: int) -> Observed:
+    """A request that the model rejects gives nothing, unless all are rejected."""
+    names = [f"{NEXT}:{port}" for port in range(count)]
+    with borrowed_worker() as worker, closing(Sandbox(spec, worker, instrument=add_queue)) as box:
+
+        def fetch(*tensors: str) -> Arrays:
+            results = box.call(loaders.run, Request({}, tensors), sys.maxsize)
+            return _refuse(results.reason) if isinstance(results, Failure) else results
+
+        try:
+            if failure := box.start(Loader.SESSION, grappler=False, fresh=False):
+                _refuse(f"the graph cannot be loaded: {failure.reason}")
+            rejected = 0
+            for request in requests:
+                outcome = box.run(request, SAMPLE_TIMEOUT_FACTOR)
+                if isinstance(outcome, Failure):
+                    rejected += 1
+                    if outcome.cause is not Cause.REJECTED or rejected == len(requests):
+                        _refuse(outcome.reason)
+                for _ in range(int(fetch(f"{QUEUED}:0")[f"{QUEUED}:0"])):
+                    arrays = fetch(*names)
+                    if not isinstance(outcome, Failure):
+                        yield tuple(arrays[name] for name in names)
+        finally:
+            unload(worker)
+
+
+def _refuse(reason: str) -> NoReturn:
+    message = f"The values cannot be observed on the samples: {reason.removesuffix('.')}."
+    raise StatusError(Code.FAILED_PRECONDITION, message)
