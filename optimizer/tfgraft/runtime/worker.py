@@ -16,8 +16,10 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from itertools import chain
 from pathlib import Path
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, TypeAlias, TypeVar, cast
 
 from tfgraft.runtime import onednn
 from tfgraft.runtime.fork import Fork
@@ -196,7 +198,9 @@ def _describe_exit(status: int) -> str:
     return f"exited with status {status}"
 
 
-_idle: defaultdict[onednn.Environment, list[Worker]] = defaultdict(list)
+_Pool: TypeAlias = defaultdict[onednn.Environment, list[Worker]]
+_idle: _Pool = defaultdict(list)
+_set_apart: ContextVar[_Pool] = ContextVar("workers", default=_idle)
 if not is_windows():
     os.register_at_fork(after_in_child=_idle.clear)
 
@@ -204,8 +208,9 @@ if not is_windows():
 @contextmanager
 def borrowed_worker(environment: onednn.Environment = ()) -> Iterator[Worker]:
     """A worker to oneself for a while. It is kept afterwards: importing TensorFlow is slow."""
+    pool = _set_apart.get()
     try:
-        worker = _idle[environment].pop()
+        worker = (pool[environment] or _idle[environment]).pop()
     except IndexError:
         worker = Worker(environment)
     if not worker.is_running:
@@ -213,13 +218,20 @@ def borrowed_worker(environment: onednn.Environment = ()) -> Iterator[Worker]:
     try:
         yield worker
     finally:
-        _idle[environment].append(worker)
+        pool[environment].append(worker)
 
 
-def close_idle_workers() -> None:
-    for workers in _idle.values():
-        while workers:
-            workers.pop().close()
+@contextmanager
+def using_up_workers() -> Iterator[None]:
+    """The workers that the block borrows serve nobody else, and end with it."""
+    pool: _Pool = defaultdict(list)
+    token = _set_apart.set(pool)
+    try:
+        yield
+    finally:
+        _set_apart.reset(token)
+        for worker in chain(*pool.values()):
+            worker.close()
 
 
 def warm_up(*, fork: bool = False) -> None:

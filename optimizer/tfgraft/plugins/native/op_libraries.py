@@ -19,7 +19,7 @@ from tfgraft.model.options import PathLike, library_source
 from tfgraft.plugins.native.library import load_kernels
 from tfgraft.runtime.progress import announce
 from tfgraft.runtime.shortages import WorkerKilledError
-from tfgraft.runtime.worker import WorkerLost, borrowed_worker, close_idle_workers
+from tfgraft.runtime.worker import WorkerLost, borrowed_worker, using_up_workers
 from tfgraft_api import Code, StatusError
 from tfgraft_api.graph import type_inference
 from tfgraft_api.ops import loaded
@@ -53,16 +53,17 @@ def using_op_libraries(given: Sequence[PathLike]) -> Iterator[None]:
     if not given or libraries.sources == op_libraries_in_use().sources:
         yield
         return
-    token, earlier = _in_use.set(None), dict(loaded.definitions)
-    try:
+    with using_up_workers():  # Kernels cannot be unloaded, and the next run may have others.
         definitions = _ask_a_worker(libraries)
-        _in_use.set(replace(libraries, ops=frozenset(definitions)))
-        _define(earlier | definitions)
-        yield
-    finally:
-        _in_use.reset(token)
-        _define(earlier)
-        close_idle_workers()  # Kernels cannot be unloaded, and the next run may have others.
+        token = _in_use.set(replace(libraries, ops=frozenset(definitions)))
+        loaded.definitions.maps.insert(0, definitions)
+        type_inference.follow_definitions()
+        try:
+            yield
+        finally:
+            _in_use.reset(token)
+            loaded.definitions.maps.remove(definitions)
+            type_inference.follow_definitions()
 
 
 def _ask_a_worker(libraries: OpLibraries) -> dict[str, OpDef]:
@@ -77,11 +78,6 @@ def _ask_a_worker(libraries: OpLibraries) -> dict[str, OpDef]:
         log = f"\nThe end of what it printed:\n{lost.log}" if lost.log else ""
         message = f"--op-library: the process that loaded {names} {lost.cause}.{log}"
         raise StatusError(Code.FAILED_PRECONDITION, message) from None
-
-
-def _define(definitions: dict[str, OpDef]) -> None:
-    loaded.definitions = definitions
-    type_inference.follow_definitions()
 
 
 @functools.cache
