@@ -3,13 +3,25 @@
 import argparse
 import os
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from benchmarks.workloads import KERAS, PRETRAINED, RECURRENT, Folder
+from benchmarks.workloads import (
+    KERAS,
+    NOTHING_TO_SKIP,
+    OTHER_ENCODERS,
+    OUTSIDE_THE_MEAN,
+    OVER_OPENVINO,
+    PRETRAINED,
+    RECURRENT,
+    SERVED,
+    Folder,
+)
 
 TABLES = {
+    "served": (*SERVED, *OTHER_ENCODERS),
+    "nothing-to-skip": NOTHING_TO_SKIP,
     "speed": (*PRETRAINED, *KERAS),
     "tuned": (*PRETRAINED, *KERAS),
     "grid": (*PRETRAINED, *KERAS, *RECURRENT),
@@ -17,6 +29,8 @@ TABLES = {
     "cost": ("minilm", "distilgpt2"),
     "large-graph": ("residual", "scaled", "transformer"),
 }
+_SERVED_TABLES = ("served", "nothing-to-skip")
+"""These also take any other MODEL.REQUEST whose files are among the models."""
 
 
 def main() -> None:
@@ -26,12 +40,21 @@ def main() -> None:
     parser.add_argument("--models", type=Path, default=Path("build/benchmarks/models"))
     parser.add_argument("--results", type=Path, default=Path("build/benchmarks/results"))
     parser.add_argument("--exporter", type=Path, default=Path(".venv-export/bin/python"))
+    group = parser.add_argument_group("for served and nothing-to-skip")
+    group.add_argument("--reuse", action="store_true", help="keep the results in RESULTS/served")
+    group.add_argument("--seconds", type=float, default=3, help="for each timing")
+    group.add_argument("--baseline", type=Path, help="compare with the results in this folder")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(known := TABLES.get(arguments.table, ())):
-        parser.error(f"there is no row {min(unknown)}; choose from {', '.join(known)}")
+    known = TABLES.get(arguments.table, ())
+    for name in arguments.names:
+        is_at_hand = (
+            arguments.table in _SERVED_TABLES and (arguments.models / f"{name}.npz").exists()
+        )
+        if name not in known and not is_at_hand:
+            parser.error(f"there is no row {name}; choose from {', '.join(known)}")
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    from benchmarks import suite
+    from benchmarks import served, suite
 
     measures = {
         "speed": suite.measure_speed,
@@ -41,18 +64,25 @@ def main() -> None:
         "cost": suite.measure_cost,
         "large-graph": suite.measure_large_graph,
     }
-    folder = Folder(arguments.models, arguments.results, arguments.exporter)
+    folder = Folder(arguments.models, arguments.results, arguments.exporter, arguments.reuse)
     for table in [arguments.table] if arguments.table else TABLES:
-        _print_table(
-            table, arguments.names or TABLES[table], partial(measures[table], folder=folder)
-        )
+        names = arguments.names or TABLES[table]
+        if table == "served":
+            rows = served.measure_served(names, folder, arguments.seconds)
+        elif table == "nothing-to-skip":
+            rows = served.measure_nothing_to_skip(
+                names, folder, arguments.seconds, arguments.baseline
+            )
+        else:
+            rows = ((name, measures[table](name, folder=folder)) for name in names)
+        _print_table(table, rows)
 
 
-def _print_table(title: str, names: Iterable[str], measure: Callable[[str], dict]) -> None:
+def _print_table(title: str, measured: Iterable[tuple[str, dict]]) -> None:
     """A dash is a tool that failed, or whose result was wrong."""
     rows = {}
-    for name in names:
-        rows[name] = row = measure(name)
+    for name, row in measured:
+        rows[name] = row
         if len(rows) == 1:
             print(f"\n| {title} | {' | '.join(row)} |\n| --- |{' --: |' * len(row)}")
         _print_row(name, row.values())
@@ -60,6 +90,10 @@ def _print_table(title: str, names: Iterable[str], measure: Callable[[str], dict
         columns = zip(*(rows[name].values() for name in KERAS), strict=True)
         means = [statistics.geometric_mean(each) if all(each) else None for each in columns]
         _print_row("the seven Keras models, geometric mean", means)
+    counted = (rows[name] for name in SERVED if name in rows and name not in OUTSIDE_THE_MEAN)
+    if both_ran := [row for row in counted if row.get(OVER_OPENVINO)]:
+        mean = statistics.geometric_mean(row[OVER_OPENVINO] for row in both_ran)
+        print(f"\nOver OpenVINO, the geometric mean of {len(both_ran)} rows is {mean:.2f}.")
 
 
 def _print_row(name: str, cells: Iterable[float | None]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,8 +16,8 @@ SIGNATURE = "serving_default"
 TOLERANCE = 1e-3  # Of the largest magnitude in each output.
 SECONDS = 6.0
 MIN_ROUNDS = 15
-PATIENCE = 30.0
-"""After so many seconds, a third of the rounds will do."""
+PATIENCE = 5
+"""After so many times the seconds, a third of the rounds will do."""
 BURST_SECONDS = 0.02
 SLOW_SECONDS = 0.3
 _WARMING_BATCH = 3
@@ -39,13 +40,8 @@ def speedups(
 
     Models that differ are left out. A batch repeats the samples, or else is seeded.
     """
-    _use_threads(threads)
-    model = tf.saved_model.load(str(original))  # A signature does not keep its variables alive.
+    model, engines = _load_all(original, others, threads)
     reference = model.signatures[SIGNATURE]
-    engines = {}
-    for name, path in others.items():
-        with suppress(*_PEER_ERRORS):
-            engines[name] = (_in_openvino if name == OPENVINO else _load)(path, threads)
     specs = reference.structured_input_signature[1]
     inputs_of = partial(_repeated, samples) if samples else partial(_seeded_inputs, specs)
     # After one larger call, malloc keeps its pages. Until then, faulting them in flatters us.
@@ -53,17 +49,73 @@ def speedups(
     return [_race(reference, engines, inputs_of(batch), threads) for batch in batches]
 
 
+def speedups_on(
+    original: Path,
+    others: Mapping[str, Path],
+    requests: Sequence[tuple[Path, int | None]],
+    threads: int,
+    seconds: float,
+    mask: str | None = None,
+) -> list[tuple[float, dict[str, float]]]:
+    """Like `speedups`, for each saved request, as it is or with that many rows.
+
+    Outputs may differ where the input `mask` is zero.
+    """
+    model, engines = _load_all(original, others, threads)
+    reference, found = model.signatures[SIGNATURE], []
+    for path, rows in requests:
+        arrays = _read_request(path, list(reference.structured_input_signature[1]))
+        rows = rows or max(map(len, arrays.values()))
+        reference(**_with_rows(arrays, rows + 1))
+        found.append(_race(reference, engines, _with_rows(arrays, rows), threads, seconds, mask))
+    return found
+
+
+def _read_request(path: Path, keys: Sequence[str]) -> Arrays:
+    if path.suffix != ".tfrecord":
+        return dict(np.load(path))
+    records = tf.data.TFRecordDataset(str(path)).as_numpy_iterator()
+    return {keys[0]: np.array(list(records), object)}
+
+
+def _with_rows(arrays: Arrays, rows: int) -> Tensors:
+    """An input with fewer rows than the others is one that the model repeats itself."""
+    most = max(map(len, arrays.values()))
+    return {
+        name: tf.constant(array[np.arange(rows) % most] if len(array) == most else array)
+        for name, array in arrays.items()
+    }
+
+
+def _load_all(
+    original: Path, others: Mapping[str, Path], threads: int
+) -> tuple[Any, dict[str, Engine]]:
+    """The whole original, since a signature does not keep its variables alive."""
+    _use_threads(threads)
+    model, engines = tf.saved_model.load(str(original)), {}
+    for name, path in others.items():
+        with suppress(*_PEER_ERRORS):
+            engines[name] = (_in_openvino if name == OPENVINO else _load)(path, threads)
+    return model, engines
+
+
 def _race(
-    reference: Callable[..., Arrays], engines: Mapping[str, Engine], inputs: Tensors, threads: int
+    reference: Callable[..., Arrays],
+    engines: Mapping[str, Engine],
+    inputs: Tensors,
+    threads: int,
+    seconds: float = SECONDS,
+    mask: str | None = None,
 ) -> tuple[float, dict[str, float]]:
     expected, calls = reference(**inputs), {}
+    is_real = inputs[mask].numpy() != 0 if mask else None
     for name, engine in engines.items():
         with suppress(*_PEER_ERRORS):
-            if _agree(expected, (call := engine(inputs))()):
+            if _agree(expected, (call := engine(inputs))(), is_real):
                 calls[name] = call
     # With several threads, CPU time would count their waiting for work.
     clock = time.process_time if threads == 1 else time.perf_counter
-    before, *after = _interleave([partial(reference, **inputs), *calls.values()], clock)
+    before, *after = _interleave([partial(reference, **inputs), *calls.values()], clock, seconds)
     ratios = {name: _ratio(before, times) for name, times in zip(calls, after, strict=True)}
     return statistics.median(before), ratios
 
@@ -123,8 +175,10 @@ def _seeded_inputs(specs: Mapping[str, tf.TensorSpec], batch: int) -> dict[str, 
     return inputs
 
 
-def _agree(expected: Arrays, actual: Arrays) -> bool:
+def _agree(expected: Arrays, actual: Arrays, is_real: np.ndarray | None) -> bool:
     pairs = [(np.asarray(expected[name]), np.asarray(actual[name])) for name in expected]
+    if is_real is not None:
+        pairs = [[a[is_real] if a.ndim > is_real.ndim else a for a in pair] for pair in pairs]
     return all(
         want.shape == got.shape and np.abs(want - got).max() <= TOLERANCE * np.abs(want).max()
         for want, got in pairs
@@ -142,19 +196,20 @@ def _burst(call: Callable[[], object], clock: Callable[[], float]) -> float:
 
 
 def _interleave(
-    calls: Sequence[Callable[[], object]], clock: Callable[[], float]
+    calls: Sequence[Callable[[], object]], clock: Callable[[], float], seconds: float
 ) -> list[list[float]]:
     """Time the calls in turn. Gives, for each, its seconds in every round."""
     times: list[list[float]] = [[] for _ in calls]
     started = time.monotonic()
-    while not _is_enough(len(times[0]), time.monotonic() - started):
+    while not _is_enough(len(times[0]), time.monotonic() - started, seconds):
         for call, samples in zip(calls, times, strict=True):
             samples.append(_burst(call, clock))
     return times
 
 
-def _is_enough(rounds: int, elapsed: float) -> bool:
-    return elapsed >= SECONDS and rounds >= (MIN_ROUNDS if elapsed < PATIENCE else MIN_ROUNDS / 3)
+def _is_enough(rounds: int, elapsed: float, seconds: float) -> bool:
+    fewest = MIN_ROUNDS if elapsed < PATIENCE * seconds else MIN_ROUNDS / 3
+    return elapsed >= seconds and rounds >= fewest
 
 
 def _ratio(before: Sequence[float], after: Sequence[float]) -> float:

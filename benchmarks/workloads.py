@@ -20,6 +20,28 @@ PRETRAINED = (
     *("whisper_encoder.one", "hf_resnet50.one"),
 )
 """A model, and the inputs that `export_pretrained.py` saves for it."""
+SERVED = (
+    *("distilbert.fixed", "distilbert.ragged", "distilbert.long"),
+    *("minilm_pooled.fixed", "minilm_pooled.ragged", "minilm.fixed", "next_token.long"),
+    *("padded_encoder.fixed", "padded_encoder.ragged", "padded_lstm.fixed", "padded_lstm.ragged"),
+    *("tiled_ranker.one_user", "ranker.one_user"),
+    *("feature_columns.one", "feature_columns.batch", "unet.one"),
+)
+OUTSIDE_THE_MEAN = ("distilbert.long", "minilm.fixed")
+"""One has no padding, and the other changes its answers at the padded positions."""
+OVER_OPENVINO = "over OpenVINO"
+OTHER_ENCODERS = tuple(
+    f"{model}.{request}"
+    for model in ("roberta", "mpnet", "t5_encoder")
+    for request in ("fixed", "ragged", "full")
+)
+NOTHING_TO_SKIP = (
+    "minilm_pooled.long",
+    "padded_encoder.full",
+    "padded_lstm.full",
+    "ranker.distinct",
+)
+_SEEDED = ("padded_encoder", "padded_lstm", "ranker", "tiled_ranker", "feature_columns", "unet")
 _FIRST_RELEASE = "5232b63"
 
 
@@ -29,12 +51,13 @@ class Folder:
     results: Path
     exporter: Path
     """A Python that can run `export_pretrained.py`."""
+    reuses_results: bool = False
 
     def model(self, workload: str) -> Path:
         """It is built at first use."""
         name = workload.partition(".")[0]
         if not (path := self.models / name).exists():
-            if name in KERAS + RECURRENT:
+            if name in KERAS + RECURRENT + _SEEDED:
                 isolated(_build, name, path)
             else:
                 script = Path(__file__).with_name("export_pretrained.py")
@@ -45,6 +68,10 @@ class Folder:
 
     def samples(self, workload: str) -> Path | None:
         return self.models / f"{workload}.npz" if workload in PRETRAINED else None
+
+    def request(self, workload: str) -> Path:
+        records = self.models / f"{workload}.tfrecord"
+        return records if records.exists() else records.with_suffix(".npz")
 
     def result(self, workload: str, tool: str) -> Path:
         """A path at which there is nothing yet."""
@@ -62,6 +89,7 @@ class Folder:
 
 
 def _build(name: str, path: Path) -> None:
-    from benchmarks import models  # Keras would add to every other process's memory.
+    # Keras would add to every other process's memory.
+    from benchmarks import models, served_models
 
-    models.build(name, path)
+    (served_models if name in _SEEDED else models).build(name, path)
