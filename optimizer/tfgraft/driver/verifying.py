@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -22,8 +23,9 @@ from tfgraft.plugins.schedule import Pass, Schedule
 from tfgraft.runtime.memory import release_memory
 from tfgraft.runtime.progress import announce
 from tfgraft.transforms.freezing.graph_def import UnfrozenError
-from tfgraft.verification import Measure, Status, Verification, Verifier, blame
+from tfgraft.verification import Status, Verification, Verifier, blame
 from tfgraft_api import Code, Lossy, StatusError
+from tfgraft_api.accuracy import loss_of
 
 _LARGE_MODEL_BYTES = 50 * 2**20
 _CHANGED_RESULTS = "verification found that it changed results"
@@ -114,7 +116,7 @@ class AttemptVerifier:
 
     def _verifier(self, promises: Mapping[Pass, Lossy]) -> Verifier:
         """Where a pass is lossy, `--tolerance` speaks of that pass alone."""
-        lossy = max(promises.values(), key=lambda each: each.tolerance, default=None)
+        lossy = loss_of(promises.values())
         tolerance = None if self._has_lossy_pass and not lossy else self._options.tolerance
         is_compressed = any(not isinstance(each, Plugin) for each in promises)
         weights = self._options.weights if is_compressed else None
@@ -195,11 +197,7 @@ def _without_passes(attempt: Attempt, evidence: str) -> StatusError:
 def _loses_too_much(
     culprit: Pass, found: Verification, evidence: str, options: Options
 ) -> StatusError:
-    is_rms = found.measure is Measure.RMS
-    wrong = (each for each in found.outputs if not each.matches)
-    errors = (each.rms_error if is_rms else each.relative_error for each in wrong)
-    worst = max(filter(None, errors), default=None)
-    measured = f", and the {found.measure} was {worst:.2g}" if worst else ""
+    measured = f", and the {found.measure} was {found.loss:.2g}" if found.loss < math.inf else ""
     other_way = ", or measure on real inputs with --samples" if options.samples is None else ""
     subject = culprit if isinstance(culprit, Plugin) else f"--weights {options.weights}"
     return StatusError(

@@ -32,6 +32,7 @@ from tfgraft_api import (
     ops,
     split_name,
 )
+from tfgraft_api.accuracy import loss_of
 
 MAX_ROUNDS = 25
 
@@ -233,8 +234,8 @@ class PassManager:
         self.active.add(each)
         own = each.accuracy if isinstance(each, Transform) else each.params.accuracy
         promises = {own, self.lossy.get(each), *(event.accuracy for event in events)}
-        if tolerances := [it.tolerance for it in promises if isinstance(it, Lossy)]:
-            self.lossy[each] = Lossy(max(tolerances))
+        if loss := loss_of(promises):
+            self.lossy[each] = loss
         for op in sorted(self._op_types() - self._known_ops):
             self._known_ops.add(op)
             if all(library.is_foreign(op) for library in self._libraries):

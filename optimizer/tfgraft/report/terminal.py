@@ -58,7 +58,7 @@ def _devices(targets: list[Target]) -> list[RenderableType]:
 def _verdict(report: Report, verbose: bool) -> RenderableType:
     if (verification := report.verification) is None:
         return plain("Not verified: turned off.")
-    is_lossy = verification.measure is Measure.RMS or verification.earlier is not None
+    is_lossy = verification.measure is not Measure.LARGEST or verification.earlier is not None
     return render_verification(verification, with_errors=verbose or is_lossy)
 
 

@@ -40,16 +40,25 @@ def _only_the_runtime_differs(verification: Verification) -> bool:
 def error_columns(verification: Verification) -> dict[str, Callable[[OutputCheck], str]]:
     """Each heading, and the text under it for an output."""
     allowed = f"{verification.tolerance:g} allowed" if verification.tolerance else "exact"
-    is_rms = verification.measure is Measure.RMS
+
+    def heading(measure: Measure, text: str) -> str:
+        if measure is not verification.measure:
+            return text
+        is_an_agreement = measure in (Measure.COSINE, Measure.TOP1)
+        needed = format(1 - verification.tolerance, ".5f" if measure is Measure.COSINE else ".1%")
+        return f"{text} ({needed} needed)" if is_an_agreement else f"{text} ({allowed})"
+
     columns: dict[str, Callable[[OutputCheck], str]] = {
         "largest error": lambda output: _figure(output.absolute_error),
-        "relative" if is_rms else f"relative ({allowed})": lambda o: _figure(o.relative_error),
+        heading(Measure.LARGEST, "relative"): lambda o: _figure(o.relative_error),
     }
     if any(output.rms_error is not None for output in verification.outputs):
         columns |= {
-            f"RMS ({allowed})" if is_rms else "RMS": lambda o: _optional(o.rms_error, ".2g"),
-            "cosine": lambda output: _optional(output.cosine, ".5f"),
-            "same top-1": lambda output: _optional(output.top1_agreement, ".1%"),
+            heading(Measure.RMS, "RMS"): lambda o: _optional(o.rms_error, ".2g"),
+            heading(Measure.COSINE, "cosine"): lambda output: _optional(output.cosine, ".5f"),
+            heading(Measure.TOP1, "same top-1"): lambda output: _optional(
+                output.top1_agreement, ".1%"
+            ),
         }
     return columns
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import TypeAlias
 
@@ -13,7 +13,10 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from tfgraft.execution.sessions import as_array, make_callable, open_session
+from tfgraft.model.options import Options
 from tfgraft.verification import comparison
+from tfgraft.verification.closeness import Closeness
+from tfgraft.verification.judging import tolerance_for
 from tfgraft_api import Accuracy, Array, Graph, Lossy, Value
 from tfgraft_api.accuracy import Promise
 
@@ -140,9 +143,17 @@ def _compare(expected: Array, actual: Array, accuracy: Promise) -> comparison.Di
         return comparison.compare(expected, actual, comparison.EXACT)
     tolerance = comparison.ROUNDING
     if isinstance(accuracy, Lossy):
-        tolerance = comparison.Tolerance(of_largest=accuracy.tolerance, discrete=accuracy.tolerance)
+        tolerance = tolerance_for(Options(), accuracy)
     # Whether infinities meet and give NaN depends on the order of summation.
-    return comparison.compare(_all_nan(expected), _all_nan(actual), tolerance)
+    expected, actual = _all_nan(expected), _all_nan(actual)
+    found = comparison.compare(expected, actual, tolerance)
+    if found.matches and tolerance.overall is not None and comparison.is_float(expected.dtype):
+        closeness = Closeness()
+        closeness.add(expected, actual)
+        if (loss := closeness.loss(tolerance.measure)) > tolerance.overall:
+            description = f"has a {closeness.measured_by(tolerance.measure)} of {loss:.2g}"
+            return replace(found, matches=False, description=description)
+    return found
 
 
 def _all_nan(array: Array) -> Array:

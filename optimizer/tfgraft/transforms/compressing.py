@@ -16,7 +16,7 @@ from tfgraft_api import Array, Graph, Lossy, Node, analysis, ops
 from tfgraft_api.analysis.flow import final_uses
 from tfgraft_api.rules.expression import EMBEDDED
 
-_ACCURACY = {"float16": Lossy(0.01), "int8": Lossy(0.1)}
+_ACCURACY = {"float16": Lossy(0.01, "rms"), "int8": Lossy(0.1, "rms")}
 """Relative RMS errors: about 20 times that of one weight, 2**-11 or 2**-8 of the largest."""
 _MIN_ELEMENTS = 1024
 _MIN_PER_CHANNEL = 8

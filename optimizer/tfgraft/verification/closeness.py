@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfgraft.verification.comparison import finite_parts, largest_magnitude
+from tfgraft.verification.result import Measure
 
 
 @dataclass
@@ -36,6 +37,13 @@ class Closeness:
             is_same = np.asarray(expected.argmax(axis=-1) == actual.argmax(axis=-1))
             self._rows += is_same.size
             self._same_winners += int(is_same.sum())
+
+    def measured_by(self, wanted: Measure) -> Measure:
+        """What `loss` gives for that measure."""
+        return Measure.RMS if wanted.of(None, self.cosine, self.top1_agreement) is None else wanted
+
+    def loss(self, measure: Measure) -> float:
+        return measure.of(self.rms_error, self.cosine, self.top1_agreement) or 0.0
 
     @property
     def rms_error(self) -> float:

@@ -12,6 +12,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from tfgraft.verification.result import Measure
+
 
 @dataclass(frozen=True)
 class Tolerance:
@@ -25,8 +27,9 @@ class Tolerance:
     """The share of integers, booleans or strings that may differ."""
     last_places: int = 0
     """Raises the first two to this many units in the last place, for the coarser float types."""
-    rms: float | None = None
-    """If given, finite floats match one by one, and are held to this `Closeness.rms_error`."""
+    overall: float | None = None
+    """If given, finite floats match one by one, and are held to this `Closeness.loss`."""
+    measure: Measure = Measure.LARGEST
 
 
 _CHUNK = 2**16
@@ -114,7 +117,7 @@ def _compare_floats(
         scales = np.maximum(scale, np.abs(want))
         absolute = max(absolute, float(error.max()))
         relative = max(relative, float((error / scales).max()))
-        if tolerance.rms is not None:
+        if tolerance.overall is not None:
             continue
         if tolerance.of_element or tolerance.of_largest:
             allowed = max(tolerance.of_element, floor) * np.abs(want)

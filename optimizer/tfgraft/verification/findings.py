@@ -10,7 +10,7 @@ from itertools import starmap
 
 from tfgraft.verification.closeness import Closeness
 from tfgraft.verification.comparison import Difference, Tolerance
-from tfgraft.verification.result import Measure, OutputCheck, Status, Unchecked, Verification
+from tfgraft.verification.result import OutputCheck, Status, Unchecked, Verification
 
 _SAMPLES_ADVICE = (
     "To check with inputs of your own, write them with numpy.savez(FILE, NAME=array) and add "
@@ -71,8 +71,8 @@ class Findings:
         names = sorted(self.input_names)
         listed = ", ".join(names[:_MAX_NAMES]) + (", ..." if len(names) > _MAX_NAMES else "")
         advice = _SAMPLES_ADVICE.format(listed) if names and unchecked and not problems else None
-        allowed = max(self.tolerance.of_element, self.tolerance.of_largest, self.tolerance.rms or 0)
-        measure = Measure.LARGEST if self.tolerance.rms is None else Measure.RMS
+        held_to, measure = self.tolerance, self.tolerance.measure
+        allowed = max(held_to.of_element, held_to.of_largest, held_to.overall or 0)
         return Verification(status, summary, outputs, unchecked, problems, advice, allowed, measure)
 
     def _remark(self) -> str:

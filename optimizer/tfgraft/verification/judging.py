@@ -27,6 +27,7 @@ from tfgraft.verification.entry_points import EntryPoint
 from tfgraft.verification.findings import Findings
 from tfgraft.verification.jitter import Jitter
 from tfgraft.verification.reference import Reference
+from tfgraft.verification.result import Measure
 from tfgraft.verification.search import Call
 from tfgraft_api import Lossy
 
@@ -41,9 +42,9 @@ _EXCUSED_REASON = f"it differed for an input on which {_UNSTABLE_REASON}"
 def tolerance_for(options: Options, lossy: Lossy | None) -> Tolerance:
     if lossy:
         allowed = lossy.tolerance if options.tolerance is None else options.tolerance
-        if options.weights:
-            return Tolerance(rms=allowed, discrete=allowed)
-        return Tolerance(of_largest=allowed, discrete=allowed)
+        if (measure := Measure[lossy.measure.upper()]) is Measure.LARGEST:
+            return Tolerance(of_largest=allowed, discrete=allowed)
+        return Tolerance(overall=allowed, measure=measure, discrete=allowed)
     if options.tolerance is not None:
         return Tolerance(of_largest=options.tolerance)
     return EXACT if options.exact else ROUNDING
@@ -113,18 +114,18 @@ class Judge:
         tolerance = self.findings.tolerance
         for key in call.outputs:
             closeness = Closeness()
-            if tolerance.rms is not None and _are_like_floats(want[key], got[key]):
+            if tolerance.overall is not None and _are_like_floats(want[key], got[key]):
                 closeness.add(want[key], got[key])
-            is_close = closeness.rms_error <= (tolerance.rms or 0)
+            is_close = closeness.loss(tolerance.measure) <= (tolerance.overall or 0)
             if not (is_close and compare(want[key], got[key], tolerance).matches):
                 self.findings.strays[self.prefix + call.entry.label(key)] = None
 
     def _judge_closeness(self, label: str, found: Closeness) -> None:
-        earlier = self.findings.closeness.get(label, found)
-        self.findings.closeness[label] = max(earlier, found, key=lambda each: each.rms_error)
-        allowed = self.findings.tolerance.rms
-        if allowed is not None and not found.rms_error <= allowed:
-            problem = f'"{label}" has a relative RMS error of {found.rms_error:.2g}'
+        allowed, measure = self.findings.tolerance.overall, self.findings.tolerance.measure
+        both = self.findings.closeness.get(label, found), found
+        self.findings.closeness[label] = max(both, key=lambda it: (it.loss(measure), it.rms_error))
+        if allowed is not None and not found.loss(measure) <= allowed:
+            problem = f'"{label}" has a {found.measured_by(measure)} of {found.loss(measure):.2g}'
             self.findings.problems.setdefault(label, f"{problem} ({self._setting}).")
 
     def _in_this_loader(self, call: Call, position: int) -> Arrays | Failure | None:
@@ -225,7 +226,9 @@ class Judge:
             )
             if not isinstance(outcome := outcomes[position], Failure):
                 tolerance = self.findings.tolerance
-                yield compare(want, outcome[key], tolerance if tolerance.rms is None else ROUNDING)
+                yield compare(
+                    want, outcome[key], tolerance if tolerance.overall is None else ROUNDING
+                )
 
     def _jitters(self, for_floats: bool) -> list[Jitter]:
         """A tolerance that was asked for is final, for the outputs that it speaks of."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -17,6 +18,13 @@ class Status(StrEnum):
 class Measure(StrEnum):
     LARGEST = "largest error"
     RMS = "relative RMS error"
+    COSINE = "cosine distance"
+    TOP1 = "share of rows with another top-1"
+
+    def of(self, rms: float | None, cosine: float | None, top1: float | None) -> float | None:
+        """The loss in this measure, from an output's figures. RMS serves where it has no other."""
+        agreement = {Measure.COSINE: cosine, Measure.TOP1: top1}.get(self)
+        return rms if agreement is None else round(1 - agreement, 12)
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,13 @@ class OutputCheck:
     cosine: float | None = None
     top1_agreement: float | None = None
     """The share of rows, along the last axis, whose largest element stays in its place."""
+
+    def loss(self, measure: Measure) -> float:
+        """The figure that the tolerance limits. Infinite where a distance has no meaning."""
+        if self.relative_error is None:
+            return math.inf
+        overall = measure.of(self.rms_error, self.cosine, self.top1_agreement)
+        return self.relative_error if overall is None or measure is Measure.LARGEST else overall
 
 
 @dataclass(frozen=True)
@@ -62,3 +77,10 @@ class Verification(PlainData):
     """Vendors' ops that ran as their references. Their kernels were not checked."""
     earlier: Verification | None = None
     """Of the graph before a lossy pass, or before a plugin whose ops cannot be run here."""
+
+    @property
+    def loss(self) -> float:
+        """The worst output's. Infinite for a mismatch that no output shows, such as a failure."""
+        if self.status is Status.MISMATCH and all(each.matches for each in self.outputs):
+            return math.inf
+        return max((each.loss(self.measure) for each in self.outputs), default=0.0)
