@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
-from tfgraft.execution.graph_index import GraphIndex, node_of
+from tfgraft.execution.graph_index import GraphIndex, TensorName, node_of
 from tfgraft.execution.loaders import Arrays, Loader
 from tfgraft.execution.sandbox import Cause, Failure, LoadSpec, Sandbox
 from tfgraft.model.model import Format, StoredModel
@@ -18,6 +19,7 @@ from tfgraft.verification.entry_points import EntryPoint
 from tfgraft.verification.initializers import frozen_steps, setup_steps
 from tfgraft.verification.reference import Outcomes, Reference, replay
 from tfgraft.verification.search import Call
+from tfgraft.verification.sides import Side, sides_not_taken, size_limits
 from tfgraft_api import Code, ops
 
 _TIMEOUT_FACTOR = 3.0
@@ -38,6 +40,7 @@ class Candidate:
         self._graph = GraphIndex(meta_graph.graph_def)
         self.bind = Counterpart(meta_graph, self._graph, self._options).bind
         self.spec = self._load_spec(meta_graph, libraries)
+        self.size_limits = size_limits(self._graph)
 
     def _load_spec(self, meta_graph: MetaGraphDef, libraries: Sequence[Path]) -> LoadSpec:
         theirs, model = self._reference.spec, self._model
@@ -88,6 +91,20 @@ class Candidate:
         if _gave_out(outcomes) and not can_allocate(sandbox.source.memory):
             raise MachineError(Code.RESOURCE_EXHAUSTED, NO_MEMORY)  # Not our limit stopped it.
         return dict(zip(calls, outcomes, strict=True))
+
+    def sides_not_taken(self, entries: Iterable[EntryPoint], sandbox: Sandbox) -> list[Side]:
+        """Of the run-time tests in those entries, in all the calls that the sandbox has watched."""
+        nodes: list[NodeDef] = []
+        for entry in entries if self.size_limits is not None else ():
+            if entry.body:
+                nodes.append(NodeDef(op=entry.body))
+            else:
+                binding = self.bind(entry, Loader.SESSION)
+                ends = [*binding.outputs.values(), *(f"^{name}" for name in binding.targets)]
+                nodes += self._graph.needed_by(
+                    ends, set(map(TensorName.parse, binding.inputs.values()))
+                )
+        return sides_not_taken(self._graph, nodes, sandbox.source.folder)
 
     def _has_outputs_of(self, entry: EntryPoint) -> bool:
         try:

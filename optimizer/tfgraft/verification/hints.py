@@ -21,6 +21,7 @@ _THRESHOLDS = {
     **dict.fromkeys(("Greater", "GreaterEqual"), 1),
     **dict.fromkeys(("NonMaxSuppressionV3", "NonMaxSuppressionV4", "NonMaxSuppressionV5"), 4),
 }
+_ORDERINGS = ("Less", "LessEqual", "Greater", "GreaterEqual")
 _DECODE_ANY_SHAPE = ("DecodeRaw", "DecodeCSV", "DecodeBase64")
 _UNKNOWN_LIMIT = 2
 
@@ -39,6 +40,8 @@ class Hints:
     """Something must exceed it."""
     is_mask: bool = False
     """It is subtracted from 1, as the ones and zeros that mark padding are."""
+    is_length: bool = False
+    """It is an integer that is compared with what is no constant, as with a range of positions."""
     paddings: list[float] = field(default_factory=list)
     """The numbers that it is compared with, as ids and time steps are to tell padding."""
     keys: KeyUses = field(default_factory=KeyUses)
@@ -65,6 +68,9 @@ def hints_for(body: Graph, tensor: TensorName, read_variable: VariableReader) ->
         if (use.node.op, use.index) == ("Sub", 1) and not hints.is_mask:
             minuend = use.operand(0, read_variable)
             hints.is_mask = minuend is not None and minuend.ravel().tolist() == [1]
+        if use.node.op in _ORDERINGS and start.value.dtype in (tf.int32, tf.int64):
+            other = use.operand(1 - use.index, read_variable)
+            hints.is_length |= other is None or other.size > 1
         hints.paddings += _tested_for(use, read_variable)
         hints.is_denominator |= use.node.op in _DIVISIONS and use.index == 1
         hints.is_threshold |= _THRESHOLDS.get(use.node.op) == use.index
@@ -82,7 +88,9 @@ def _tested_for(use: Use, read_variable: VariableReader) -> list[float]:
     """The empty string counts as 0."""
     if use.node.op == "Cast":
         return [0] if use.node.attrs["DstT"] is tf.bool else []
-    if use.node.op not in ("Equal", "NotEqual"):
+    dtype = use.node.inputs[0].dtype
+    is_above = (use.node.op, use.index) == ("Greater", 0) and dtype in (tf.int32, tf.int64)
+    if use.node.op not in ("Equal", "NotEqual") and not is_above:
         return []
     other = use.operand(1 - use.index, read_variable)
     if other is None or other.size != 1:

@@ -90,6 +90,7 @@ class Reference:
         self._losses: Counter[bool] = Counter()
         """By `Call.is_extra`, so that our own calls never keep a sample from running."""
         self._found: dict[EntryPoint, Found] = {}
+        self._size_limits: frozenset[int] | None = None
         self._outcomes: dict[object, Outcomes] = {}
         self.failures: dict[Loader, Failure] = {}
         """Why a loader cannot load it."""
@@ -124,6 +125,13 @@ class Reference:
             loaders = loaders[::-1]  # In a session, such a table is empty again in every call.
         return finder.entries(self._model, self._meta_graph, loaders)
 
+    def expect_tests(self, size_limits: frozenset[int]) -> None:
+        """A result has run-time tests, so the search must try to get to both sides of each."""
+        if self._size_limits is None or not size_limits <= self._size_limits:
+            self._size_limits = size_limits.union(self._size_limits or ())
+            self._found.clear()
+            self._outcomes.clear()
+
     def found(self, entry: EntryPoint) -> Found:
         """Every entry is searched with one loader, and the others make the same calls."""
         if entry not in self._found:
@@ -131,7 +139,7 @@ class Reference:
             is_repeat = self.is_large and is_another_trace(entry, searched)
             longest = None if is_repeat else longest_sequence(self._traced_nodes(entry))
             effort = Effort(self.is_large, is_repeat, longest, lossy=self.lossy is not None)
-            self._found[entry] = self.search(entry, effort)
+            self._found[entry] = self.search(entry, replace(effort, size_limits=self._size_limits))
         return self._found[entry]
 
     def answering_loader(self, entry: EntryPoint, wanted: Loader) -> Loader:

@@ -30,6 +30,8 @@ class Effort:
     """No magnitudes that the model may never have been meant for, and enough rows for a share."""
     only_batch: int | None = None
     """One call with this batch size is enough, and its results do not matter."""
+    size_limits: frozenset[int] | None = None
+    """What the result's run-time tests compare sizes with. None if it has no such test."""
 
     def calls(self, usual: int) -> int:
         """How many to spend on one purpose."""

@@ -14,6 +14,7 @@ from tfgraft.execution.loaders import Arrays, Loader
 from tfgraft.execution.sandbox import Cause, Failure
 from tfgraft.verification import repertoire
 from tfgraft.verification.comparison import EXACT, compare, is_float, is_informative
+from tfgraft.verification.edge_cases import larger_batches, padding_cases, repetition_cases, rows_of
 from tfgraft.verification.entry_points import EntryPoint
 from tfgraft.verification.guesses import Guess, Guesser, TooLarge, Values
 from tfgraft.verification.keys import KeyUses
@@ -27,6 +28,7 @@ _MAX_ATTEMPTS = 400
 _MAX_LOSSES = 2
 _MAX_OVERSIZED = 3
 _MAX_VARIATIONS = 16
+_MAX_REPETITIONS = 32
 _INPUT_RELATED = (Cause.REJECTED, Cause.TOO_LARGE, Cause.LOST)
 _LOADER_RELATED = (Cause.UNINITIALIZED, Cause.UNREACHABLE)
 _NUMBER = re.compile(r"\b[1-9]\d{0,3}\b")
@@ -110,6 +112,8 @@ class Search:
                 self._found.other_loader_could_help |= failure.cause in _LOADER_RELATED
         if self._guesser.has_samples and self._effort.only_batch is None:
             self._join_samples(covered)
+        for outputs in covered if self._effort.only_batch is None else ():
+            self._try_edge_cases(outputs)
         self._conclude()
         return self._found
 
@@ -197,6 +201,22 @@ class Search:
         for outputs in () if self._effort.is_repeat else groups:
             self._cover(outputs)
         self._compared |= on_samples
+
+    def _try_edge_cases(self, outputs: tuple[str, ...]) -> None:
+        """From the smallest call of several rows. A run-time test needs them in every trace."""
+        guesser, effort = self._guesser, self._effort
+        accepted = [call.feeds for call in self._found.calls if set(call.outputs) <= set(outputs)]
+        if not accepted or (effort.size_limits is None and (effort.is_repeat or effort.lossy)):
+            return
+        feeds = min(accepted, key=lambda f: (rows_of(f) < 2, sum(a.size for a in f.values())))
+        self._try_each(padding_cases(guesser, feeds), outputs, _MAX_VARIATIONS)
+        if effort.size_limits is not None:
+            self._try_each(
+                repetition_cases(guesser, feeds), outputs, effort.calls(_MAX_REPETITIONS)
+            )
+            self._try_each(
+                larger_batches(guesser, feeds, effort.size_limits), outputs, _MAX_VARIATIONS
+            )
 
     def _try_each(
         self, changes: Iterable[Sequence[Arrays]], outputs: tuple[str, ...], most: int

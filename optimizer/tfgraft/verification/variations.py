@@ -20,16 +20,16 @@ _FEW_ROWS = 4
 
 def first_rows(guesser: Guesser, feeds: Arrays) -> Arrays:
     """A few rows of a batch are enough to vary. Anything else stays whole."""
-    inputs = [each for each in _changeable(guesser, feeds) if feeds[each.key].ndim]
+    inputs = [each for each in changeable(guesser, feeds) if feeds[each.key].ndim]
     is_batch = len({len(feeds[each.key]) for each in inputs}) == 1
-    if is_batch and all(_is_free(each, 0) for each in inputs):
+    if is_batch and all(is_free(each, 0) for each in inputs):
         return feeds | {each.key: feeds[each.key][:_FEW_ROWS] for each in inputs}
     return feeds
 
 
 def special_cases(guesser: Guesser, feeds: Arrays) -> Iterator[Sequence[Arrays]]:
     """What guesses seldom are: padding with holes before it, and one flag unlike the others."""
-    inputs = _changeable(guesser, feeds)
+    inputs = changeable(guesser, feeds)
     for each in inputs:
         if guesser.may_mark_padding(each, array := feeds[each.key]):
             padding = min(guesser.hints[each.key].paddings, key=abs, default=0)
@@ -42,17 +42,17 @@ def special_cases(guesser: Guesser, feeds: Arrays) -> Iterator[Sequence[Arrays]]
 def variations(guesser: Guesser, feeds: Arrays) -> Iterator[Sequence[Arrays]]:
     """The most telling come first. Each is some alternatives, for the original to accept one."""
     yield from special_cases(guesser, feeds)
-    inputs = _changeable(guesser, feeds)
+    inputs = changeable(guesser, feeds)
     for each in inputs:
         yield [feeds | {each.key: other} for other in _others(guesser, each, feeds[each.key])]
     yield [feeds | {each.key: _shorter(each, feeds[each.key]) for each in inputs}]
 
 
-def _changeable(guesser: Guesser, feeds: Arrays) -> list[Input]:
+def changeable(guesser: Guesser, feeds: Arrays) -> list[Input]:
     return [each for each in guesser.dense_inputs if each.key in feeds and not each.pinned]
 
 
-def _is_free(wanted: Input, axis: int) -> bool:
+def is_free(wanted: Input, axis: int) -> bool:
     return wanted.shape is None or wanted.shape[axis] is None
 
 
@@ -83,6 +83,6 @@ def _others(guesser: Guesser, wanted: Input, array: NDArray[Any]) -> list[NDArra
 
 def _shorter(wanted: Input, array: NDArray[Any]) -> NDArray[Any]:
     """By a third, along the second axis."""
-    if array.ndim < 2 or not _is_free(wanted, 1):
+    if array.ndim < 2 or not is_free(wanted, 1):
         return array
     return array[:, : max(1, array.shape[1] * 2 // 3)]

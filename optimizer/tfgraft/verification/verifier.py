@@ -27,6 +27,7 @@ from tfgraft.verification.other_setting import mismatch_in_other_setting
 from tfgraft.verification.reference import Reference, main_reference, references
 from tfgraft.verification.result import Verification
 from tfgraft.verification.samples import read_samples
+from tfgraft.verification.sides import watch_sides
 from tfgraft.verification.workloads import workloads_for
 from tfgraft_api import Lossy
 
@@ -109,10 +110,12 @@ def _check(
     """Adds to the findings. Returns a mismatch that only the other oneDNN setting shows."""
     if not reference.entries:
         return None
+    if candidate.size_limits is not None:
+        reference.expect_tests(candidate.size_limits)
     # A library's kernels cannot be unloaded, so they get a process of their own.
     with closing(Worker()) as private:
         worker = private if candidate.spec.libraries else reference.worker
-        with closing(Sandbox(candidate.spec, worker)) as sandbox:
+        with closing(Sandbox(candidate.spec, worker, instrument=watch_sides)) as sandbox:
             judges = []
             for loader in Loader:
                 for judge in _judges(reference, candidate, loader, findings, prefix):
@@ -120,6 +123,10 @@ def _check(
                     judges.append(judge)
             if findings.problems:
                 return None
+            called = {call.entry: None for each in judges for call in reference.calls(each.entries)}
+            for side in candidate.sides_not_taken(called, sandbox):
+                findings.reasons[f"{prefix}{side}"] = "no input that was tried took it"
+                findings.input_names |= {i.key for e in called for i in e.inputs if not i.pinned}
             unload(worker)  # One copy of the weights at a time.
             return mismatch_in_other_setting(reference, candidate, sandbox, judges)
 
