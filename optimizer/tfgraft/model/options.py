@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 PathLike: TypeAlias = str | os.PathLike[str]
 PluginSource: TypeAlias = "InitGraph | PathLike"
+Metric: TypeAlias = Callable[[Mapping[str, Any], Mapping[str, Any]], float]
+"""A score of the result's outputs, given the original's first."""
 
 _NAMES_IN_THE_MODEL = ("inputs", "outputs", "keep", "signatures", "tags")
 _MOST_THREADS = 1024
@@ -44,6 +46,7 @@ class VerifyOptions:
     # Checking.
     samples: PathLike | Mapping[str, Any] | None = None
     tolerance: float | None = None
+    metric: Metric | None = None
     exact: bool = False
     fast_math: bool = False
     op_library: Sequence[PathLike] = ()
@@ -134,6 +137,10 @@ class Options(VerifyOptions):
             isinstance(self.min_speedup, Real) and 0 < self.min_speedup < float("inf")
         ):
             yield f"--min-speedup is a ratio above 0, such as 1.1, so not {self.min_speedup!r}."
+        if not (self.metric is None or callable(self.metric)):
+            yield f"metric is a function of two models' outputs, not {self.metric!r:.80}."
+        if self.metric is not None and not self.verify:
+            yield "metric is a part of verification, so it excludes verify=False."
         yield from filter(None, map(_library_fault, self.op_library))
 
     @property

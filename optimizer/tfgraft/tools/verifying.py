@@ -14,7 +14,9 @@ from tfgraft.model.reading import Source, read_model
 from tfgraft.plugins.native.op_libraries import using_op_libraries
 from tfgraft.runtime.worker import warm_up
 from tfgraft.verification import Verification
+from tfgraft.verification.metric import METRIC_TOLERANCE
 from tfgraft.verification.predictions import compare_with_predict, with_predict
+from tfgraft_api import Lossy
 
 P = ParamSpec("P")
 
@@ -53,6 +55,7 @@ def _compare(original: Source, optimized: Source, options: Options) -> Verificat
     predicted = [compare_with_predict(each, options) for each in (first, second)]
     baseline = Baseline(first, options, second.format)
     notes = baseline.check()
-    found = verification.verify(baseline.model, second, baseline.options)
+    lossy = Lossy(METRIC_TOLERANCE) if options.metric else None  # The metric alone is to judge.
+    found = verification.verify(baseline.model, second, baseline.options, lossy=lossy)
     found = replace(found, summary=" ".join([found.summary, *notes]))
     return reduce(with_predict, predicted, found)

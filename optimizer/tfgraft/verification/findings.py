@@ -10,7 +10,14 @@ from itertools import starmap
 
 from tfgraft.verification.closeness import Closeness
 from tfgraft.verification.comparison import Difference, Tolerance
-from tfgraft.verification.result import OutputCheck, Status, Unchecked, Verification
+from tfgraft.verification.result import (
+    Measure,
+    MetricCheck,
+    OutputCheck,
+    Status,
+    Unchecked,
+    Verification,
+)
 
 _SAMPLES_ADVICE = (
     "To check with inputs of your own, write them with numpy.savez(FILE, NAME=array) and add "
@@ -41,6 +48,12 @@ class Findings:
     """Of the entries that samples could help with."""
     used_inputs: bool = False
     """Whether an output varied with them. Else what agrees may be beside all that matters."""
+    metric: MetricCheck | None = None
+
+    def add_metric(self, found: MetricCheck) -> None:
+        self.metric = max(self.metric or found, found, key=lambda each: each.change)
+        if found.change > found.tolerance:
+            self.problems.setdefault("the metric", str(found))
 
     def add_changes(self, name: str, call: Hashable, share: float, size: int) -> None:
         """A call counts once, as it did in its worst setting."""
@@ -62,8 +75,11 @@ class Findings:
         gaps = {name: reason for name, reason in self.reasons.items() if name not in shown}
         unchecked = tuple(starmap(Unchecked, (gaps | self.excused).items()))
         problems = tuple(self.problems.values())
+        is_left_to_metric = self.tolerance.measure is Measure.METRIC
         if problems:
             status, summary = Status.MISMATCH, problems[0]
+        elif outputs and is_left_to_metric and self.metric is None:
+            status, summary = Status.NOT_VERIFIED, "The outputs for the metric were not compared."
         elif outputs and (self.used_inputs or not unchecked):
             status, summary = Status.VERIFIED, _agreement(outputs, unchecked) + self._remark()
         else:
@@ -73,9 +89,16 @@ class Findings:
         advice = _SAMPLES_ADVICE.format(listed) if names and unchecked and not problems else None
         held_to, measure = self.tolerance, self.tolerance.measure
         allowed = max(held_to.of_element, held_to.of_largest, held_to.overall or 0)
-        return Verification(status, summary, outputs, unchecked, problems, advice, allowed, measure)
+        if is_left_to_metric:
+            allowed = self.metric.tolerance if self.metric else 0.0
+        found = Verification(
+            status, summary, outputs, unchecked, problems, advice, allowed, measure
+        )
+        return replace(found, metric=self.metric)
 
     def _remark(self) -> str:
+        if self.metric:
+            return f" {self.metric}"
         if not self.strays:
             return ""
         first = next(iter(self.strays))

@@ -26,7 +26,8 @@ from tfgraft.verification.comparison import (
 from tfgraft.verification.entry_points import EntryPoint
 from tfgraft.verification.findings import Findings
 from tfgraft.verification.jitter import Jitter
-from tfgraft.verification.reference import Reference
+from tfgraft.verification.metric import check_metric, measured_entry, speaks_for
+from tfgraft.verification.reference import Outcomes, Reference
 from tfgraft.verification.result import Measure
 from tfgraft.verification.search import Call
 from tfgraft_api import Lossy
@@ -40,6 +41,9 @@ _EXCUSED_REASON = f"it differed for an input on which {_UNSTABLE_REASON}"
 
 
 def tolerance_for(options: Options, lossy: Lossy | None) -> Tolerance:
+    if options.metric:  # The user's tolerance is the metric's, and it alone judges a loss.
+        exact = EXACT if options.exact else ROUNDING
+        return Tolerance(overall=math.inf, measure=Measure.METRIC, discrete=1.0) if lossy else exact
     if lossy:
         allowed = lossy.tolerance if options.tolerance is None else options.tolerance
         if (measure := Measure[lossy.measure.upper()]) is Measure.LARGEST:
@@ -105,9 +109,33 @@ class Judge:
                         closeness[self.prefix + call.entry.label(key)].add(want[key], got[key])
         for label, found in closeness.items():
             self._judge_closeness(label, found)
+        self._judge_metric(calls, expected, outcomes)
         unfinished = {call.entry for at, call in enumerate(calls) if at not in outcomes}
         finished = (call for call in calls if call.entry not in unfinished)
         self.findings.judge_changes(label for call in finished for label in self._labels(call))
+
+    def _judge_metric(
+        self, calls: Sequence[Call], expected: Outcomes, outcomes: Mapping[int, Arrays | Failure]
+    ) -> None:
+        options, findings = self.reference.options, self.findings
+        if not options.metric or not (measured := measured_entry(self.reference.entries, options)):
+            return
+        for entry in self.entries if self.reference.lossy else ():
+            if not speaks_for(measured, entry):
+                labels = (self.prefix + entry.label(key) for key in entry.outputs)
+                findings.excused |= dict.fromkeys(labels, "the metric does not measure its loss")
+        own = {
+            call: at
+            for at, call in enumerate(calls)
+            if call.entry is measured and not call.is_extra
+        }
+        answers = {
+            call: (want, got)
+            for call, at in own.items()
+            if isinstance(want := expected[at], dict) and isinstance(got := outcomes.get(at), dict)
+        }
+        if answers and outcomes.keys() >= set(own.values()) and not findings.problems:
+            findings.add_metric(check_metric(answers, options))
 
     def _note_strays(self, call: Call, want: Arrays, got: Arrays) -> None:
         """A loss is measured on the samples alone: our guesses may be like no real request."""
@@ -233,7 +261,7 @@ class Judge:
     def _jitters(self, for_floats: bool) -> list[Jitter]:
         """A tolerance that was asked for is final, for the outputs that it speaks of."""
         options, lossy = self.reference.options, self.reference.lossy
-        if lossy or (for_floats and options.tolerance is not None):
+        if lossy or (for_floats and options.tolerance is not None and not options.metric):
             return []
         if options.exact and not self.grappler:
             return []

@@ -8,6 +8,9 @@ from enum import StrEnum
 
 from tfgraft.model.formatting import PlainData
 
+_TIE_BREAK = 1e-9
+"""A metric such as recall often stays the same, while the outputs move."""
+
 
 class Status(StrEnum):
     VERIFIED = "verified"
@@ -18,6 +21,7 @@ class Status(StrEnum):
 class Measure(StrEnum):
     LARGEST = "largest error"
     RMS = "relative RMS error"
+    METRIC = "change in the metric"
     COSINE = "cosine distance"
     TOP1 = "share of rows with another top-1"
 
@@ -53,6 +57,25 @@ class OutputCheck:
 
 
 @dataclass(frozen=True)
+class MetricCheck:
+    """What the user's `metric` gave, in the setting where it moved the most."""
+
+    original: float
+    """For the original's outputs against themselves."""
+    result: float | None
+    """None if it was not finite."""
+    tolerance: float
+
+    @property
+    def change(self) -> float:
+        return math.inf if self.result is None else abs(self.result - self.original)
+
+    def __str__(self) -> str:
+        result = "no finite number" if self.result is None else f"{self.result:.6g}"
+        return f"The metric went from {self.original:.6g} to {result}."
+
+
+@dataclass(frozen=True)
 class Unchecked:
     name: str
     reason: str
@@ -77,10 +100,14 @@ class Verification(PlainData):
     """Vendors' ops that ran as their references. Their kernels were not checked."""
     earlier: Verification | None = None
     """Of the graph before a lossy pass, or before a plugin whose ops cannot be run here."""
+    metric: MetricCheck | None = None
 
     @property
     def loss(self) -> float:
-        """The worst output's. Infinite for a mismatch that no output shows, such as a failure."""
+        """The metric's or the worst output's. Infinite for a mismatch that neither shows."""
+        if self.measure is Measure.METRIC and self.metric:
+            rms = max((each.loss(Measure.RMS) for each in self.outputs), default=0.0)
+            return self.metric.change + _TIE_BREAK * min(rms, 1)
         if self.status is Status.MISMATCH and all(each.matches for each in self.outputs):
             return math.inf
         return max((each.loss(self.measure) for each in self.outputs), default=0.0)

@@ -71,16 +71,23 @@ class Verifier:
         opened = references(self._original, self._options, self._samples, self._lossy)
         return self._resources.enter_context(opened)
 
-    def check(self, optimized: StoredModel, libraries: Sequence[Path] = ()) -> Verification:
-        """If a worker is killed, it starts over once. Raises `MachineError`."""
+    def check(
+        self, optimized: StoredModel, libraries: Sequence[Path] = (), *, is_quick: bool = False
+    ) -> Verification:
+        """If a worker is killed, it starts over once. Raises `MachineError`.
+
+        A quick check ends with the first loader. It measures a loss, and is no verdict.
+        """
         try:
-            return self._check(optimized, libraries)
+            return self._check(optimized, libraries, is_quick)
         except WorkerKilledError:
             self._resources.close()
             vars(self).pop("_references", None)
-        return self._check(optimized, libraries)
+        return self._check(optimized, libraries, is_quick)
 
-    def _check(self, optimized: StoredModel, libraries: Sequence[Path]) -> Verification:
+    def _check(
+        self, optimized: StoredModel, libraries: Sequence[Path], is_quick: bool
+    ) -> Verification:
         findings = Findings(self._tolerance)
         chosen = self._references
         if optimized.format is not Format.SAVED_MODEL:
@@ -89,7 +96,7 @@ class Verifier:
             prefix = f"[{','.join(reference.tags)}] " if len(chosen) > 1 else ""
             try:
                 candidate = Candidate(reference, optimized, libraries)
-                if mismatch := _check(reference, candidate, findings, prefix):
+                if mismatch := _check(reference, candidate, findings, prefix, is_quick):
                     return mismatch
             except Missing as missing:
                 findings.problems[prefix] = f"{prefix}{missing}"
@@ -105,7 +112,7 @@ class Verifier:
 
 
 def _check(
-    reference: Reference, candidate: Candidate, findings: Findings, prefix: str
+    reference: Reference, candidate: Candidate, findings: Findings, prefix: str, is_quick: bool
 ) -> Verification | None:
     """Adds to the findings. Returns a mismatch that only the other oneDNN setting shows."""
     if not reference.entries:
@@ -121,6 +128,8 @@ def _check(
                 for judge in _judges(reference, candidate, loader, findings, prefix):
                     _compare(judge, candidate, sandbox)
                     judges.append(judge)
+                if is_quick and judges:
+                    return None
             if findings.problems:
                 return None
             called = {call.entry: None for each in judges for call in reference.calls(each.entries)}
