@@ -15,7 +15,7 @@ from tfgraft.execution.figures import Timing
 from tfgraft.execution.graph_index import GraphIndex
 from tfgraft.execution.loaders import Loader
 from tfgraft.execution.stopwatch import clock_name
-from tfgraft.execution.timing import Budget, RunError, open_runner
+from tfgraft.execution.timing import Budget, RunError, Runner, open_runner
 from tfgraft.execution.workload import Workload
 from tfgraft.model.options import Options
 from tfgraft.model.signature_defs import dense_tensors, signature_names
@@ -47,6 +47,11 @@ class Speed:
     clock: str
     advice: str | None
     """Flags that are likely to help."""
+    skipped_arithmetic: float | None = None
+    """The share of the original's floating-point operations that the result did not perform.
+
+    None for a call too short for them to matter, or if a trace cannot count them.
+    """
 
 
 def measure(workloads: Sequence[Workload], options: Options) -> Speed:
@@ -61,6 +66,9 @@ def measure(workloads: Sequence[Workload], options: Options) -> Speed:
         if seconds >= _WORTH_TUNING_SECONDS and result.loader is Loader.SESSION:
             with suppress(RunError):  # It only decides on a hint.
                 shares = runner.call(tracing.shares_of_ops, position=1)
+        is_traceable = all(each.loader is Loader.SESSION for each in workloads)
+        is_long = latency.a_seconds.median >= _WORTH_TUNING_SECONDS
+        skipped = skipped_arithmetic(runner) if is_traceable and is_long else None
     hints = (advice(result, seconds, options, shares), signature_advice(result, options))
     return Speed(
         latency=latency,
@@ -71,7 +79,17 @@ def measure(workloads: Sequence[Workload], options: Options) -> Speed:
         threads=options.threads,
         clock=clock_name(options.threads),
         advice=" ".join(filter(None, hints)) or None,
+        skipped_arithmetic=skipped,
     )
+
+
+def skipped_arithmetic(runner: Runner) -> float | None:
+    """Of the original's and the result's workloads, once they have started up."""
+    with suppress(RunError):
+        before, after = (runner.call(tracing.flops_of_call, position=each) for each in (0, 1))
+        if before and after is not None:
+            return 1 - after / before
+    return None
 
 
 def _budget(start_up: Timing, min_speedup: float | None) -> Budget:

@@ -18,6 +18,7 @@ from tensorflow.core.protobuf.config_pb2 import RunMetadata, RunOptions
 from tfgraft.execution import loaders
 from tfgraft.execution.graph_index import GraphIndex, TensorName, attr_of, data_inputs
 from tfgraft.execution.loaders import ModelFolder, Request
+from tfgraft.model.graph_defs import names_called
 from tfgraft_api import Cost, op_cost, ops
 
 _NO_WORK = frozenset({"Const", "NoOp", "_Arg", "_Retval"})
@@ -69,7 +70,6 @@ def trace(source: ModelFolder, request: Request, seconds: float) -> list[Kernel]
     """
     with loaders.plain_errors():
         first = _traced_call(source, request, with_graphs=True)
-        nodes = {node.name: node for graph in first.partition_graphs for node in graph.node}
         totals: list[Counter[str]] = []
         deadline = time.monotonic() + seconds
         while len(totals) < (_MOST_TRACES if time.monotonic() < deadline else _FEWEST_TRACES):
@@ -78,16 +78,7 @@ def trace(source: ModelFolder, request: Request, seconds: float) -> list[Kernel]
                 totals[-1][event.node_name] += event.op_end_rel_nanos - event.op_start_rel_nanos
 
     kernels: dict[str, Kernel] = {}
-    latest: dict[TensorName, TensorDescription] = {}
-    for event in sorted(_events(first), key=lambda event: event.all_start_nanos):
-        if (node := nodes.get(event.node_name)) is None:
-            continue
-        inputs = [latest.get(TensorName.parse(name)) for name in data_inputs(node)]
-        produced = {output.slot: output.tensor_description for output in event.output}
-        latest |= {TensorName(node.name, port): tensor for port, tensor in produced.items()}
-        if node.op in _NO_WORK:
-            continue
-        outputs = [produced[port] for port in sorted(produced)]
+    for node, inputs, outputs in _runs(first):
         if node.name not in kernels:
             best = min(total[node.name] for total in totals) / 1e9
             shapes = _shapes(inputs), _shapes(outputs)
@@ -95,6 +86,38 @@ def trace(source: ModelFolder, request: Request, seconds: float) -> list[Kernel]
         kernels[node.name].runs += 1
         kernels[node.name].cost += _cost(node, inputs, outputs)
     return list(kernels.values())
+
+
+def flops_of_call(source: ModelFolder, request: Request) -> int | None:
+    """In the worker: the arithmetic of one call, by the shapes that its kernels really got.
+
+    None if some of it is hidden, as in a function that the runtime compiles or does not inline.
+    """
+    with loaders.plain_errors():
+        metadata = _traced_call(source, request, with_graphs=True)
+    total = Cost()
+    for node, inputs, outputs in _runs(metadata):
+        is_opaque = node.op.startswith(("Xla", "_Xla")) or not ops.is_registered(node.op)
+        if is_opaque or set(names_called([node])) - {node.op}:
+            return None
+        total += _cost(node, inputs, outputs)
+    return total.flops
+
+
+def _runs(
+    metadata: RunMetadata,
+) -> Iterator[tuple[NodeDef, list[TensorDescription | None], list[TensorDescription]]]:
+    """Each run of a kernel that does some work, with its inputs and outputs."""
+    nodes = {node.name: node for graph in metadata.partition_graphs for node in graph.node}
+    latest: dict[TensorName, TensorDescription] = {}
+    for event in sorted(_events(metadata), key=lambda event: event.all_start_nanos):
+        if (node := nodes.get(event.node_name)) is None:
+            continue
+        inputs = [latest.get(TensorName.parse(name)) for name in data_inputs(node)]
+        produced = {output.slot: output.tensor_description for output in event.output}
+        latest |= {TensorName(node.name, port): tensor for port, tensor in produced.items()}
+        if node.op not in _NO_WORK:
+            yield node, inputs, [produced[port] for port in sorted(produced)]
 
 
 def shares_of_ops(source: ModelFolder, request: Request) -> dict[str, float]:

@@ -6,6 +6,8 @@ from tfgraft.report.workload import duration, fed
 
 _NOTICEABLE_SECONDS = 0.05
 """Start-up is timed once, which cannot tell a smaller gap from chance."""
+_NOTICEABLE_SHARE = 0.1
+"""Of the arithmetic. Respelling a layer or folding a norm into it already saves a few percent."""
 
 
 def slower_lines(speed: Speed) -> list[str]:
@@ -25,9 +27,15 @@ def speed_lines(speed: Speed) -> list[str]:
     return [
         f"Latency   {_both(latency)}: {change(latency) or _no_change(latency)}",
         f"Start-up  {_both(start_up)}: {start_up_change or 'about the same'}",
+        *_skipped(speed.skipped_arithmetic or 0),
         f"{fed(speed.inputs, speed.signature, speed.threads)}.{guessed}",
         *([speed.advice] if speed.advice else []),
     ]
+
+
+def _skipped(share: float) -> list[str]:
+    line = f"Skipped   {min(share, 0.99):.0%} of the arithmetic on the timed requests"
+    return [line] if share >= _NOTICEABLE_SHARE else []
 
 
 def change(timing: Timing) -> str | None:

@@ -9,8 +9,10 @@ import tensorflow as tf
 import tfgraft
 from tests.host.commands import graph_def, run, write_graph
 from tests.host.verification.models import save_v2
-from tfgraft.driver.speed import Speed, advice
+from tfgraft.driver.speed import Speed, advice, skipped_arithmetic
 from tfgraft.execution.figures import Timing
+from tfgraft.execution.timing import open_runner
+from tfgraft.execution.workload import Workload
 from tfgraft.model.options import Options
 from tfgraft.model.reading import read_model
 from tfgraft.report.speed import speed_lines
@@ -26,6 +28,7 @@ def test_the_summary_leads_with_the_latency_at_the_sizes_of_the_samples(tmp_path
     np.savez(samples, x=np.ones((7, 3), np.float32))
     flags = ["--samples", samples, "--threads", 2]
     lines = run("optimize", model, tmp_path / "a.pb", *flags).stdout.splitlines()
+    lines = [line for line in lines if not line.startswith("Slower")]  # By chance, it may be.
     assert [line.split()[0] for line in lines[:2]] == ["Latency", "Start-up"]
     assert lines[2] == "Fed x:0 [7, 3] to the graph, on 2 threads."
 
@@ -74,6 +77,41 @@ def test_the_verdict_follows_the_spread_of_the_rounds(before, words):
     lines = speed_lines(Speed(latency, start_up, None, {}, False, 1, "CPU time", None))
     assert words in lines[0]
     assert lines[1].endswith("about the same")
+
+
+WIDE = "x = Placeholder(float32[8, 64]); w = random(float32[64, 64])\n"
+BY_ROWS = """
+def first(a: float32[8, 64], b: float32[64, 64]):
+    return MatMul(Slice(a, [0, 0], [2, -1]), b)
+def every(a: float32[8, 64], b: float32[64, 64]):
+    return MatMul(a, b)
+"""
+CHOICE = "y = StatelessIf({}(Max(x, [0, 1]), 99.0), [x, w], then_branch=first, else_branch=every{})"
+LOWERED = ", _lower_using_switch_merge=True"
+
+
+@pytest.mark.parametrize(
+    ("result", "share"),
+    [
+        ("y = MatMul(x, w)", 0),
+        ("y = MatMul(Slice(x, [0, 0], [2, -1]), w)", 0.75),
+        (CHOICE.format("Less", LOWERED), 0.75),
+        (CHOICE.format("Greater", LOWERED), 0),
+        (CHOICE.format("Less", ""), None),
+    ],
+)
+def test_the_skipped_share_counts_what_ran_and_is_unknown_if_that_is_hidden(result, share):
+    texts = (WIDE + "y = MatMul(x, w)", BY_ROWS + WIDE + result)
+    with open_runner([Workload.of_graph(graph_def(text), ["y:0"]) for text in texts]) as runner:
+        runner.start_ups()
+        assert skipped_arithmetic(runner) == pytest.approx(share, abs=0.01)
+
+
+@pytest.mark.parametrize(("share", "shown"), [(None, []), (0.03, []), (0.79, ["79%"])])
+def test_the_skipped_share_gets_a_line_only_if_it_is_large(share, shown):
+    timing = Timing.of([0.03], [0.01])
+    lines = speed_lines(Speed(timing, timing, None, {}, False, 1, "CPU time", None, share))
+    assert [line.split()[1] for line in lines if line.startswith("Skipped")] == shown
 
 
 @pytest.mark.parametrize(
