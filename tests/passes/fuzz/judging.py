@@ -79,7 +79,7 @@ def rewrite(original, setting, runs_twice=False):
         written = setting.route.optimize(original.model, original.case, setting.accuracy)
         check_nodes(written.graph_def)
         if runs_twice:
-            _check_second_run(written.graph_def, original.case.interface, setting.accuracy)
+            _check_second_run(written.graph_def, original.case, setting.accuracy)
     except StatusError as error:
         return Verdict("error", error.message, original.features)
     except MalformedError as error:
@@ -132,8 +132,8 @@ def _compare(original, result, setting):
         raise Fault("results", found)
 
 
-def _check_second_run(result, interface, accuracy):
-    again, _ = optimized(result, interface, accuracy)
+def _check_second_run(result, case, accuracy):
+    again, _ = optimized(result, case.interface, accuracy, case.samples)
     if again.to_graph_def() != result:
         events = [event for event in again.library.journal.events if event.plugin]
         raise Fault("second run", repr(events[:3]))

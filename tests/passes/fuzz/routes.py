@@ -61,7 +61,7 @@ class InMemory(Route):
     """The passes alone, which is several times cheaper than a whole run."""
 
     def optimize(self, model, case, accuracy):
-        graph, is_settled = optimized(model, case.interface, accuracy)
+        graph, is_settled = optimized(model, case.interface, accuracy, case.samples)
         if not is_settled:
             raise Fault("unsettled", repr(graph.library.journal.events[-4:]))
         result = graph.to_graph_def()

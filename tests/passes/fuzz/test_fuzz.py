@@ -79,6 +79,14 @@ def test_models_with_work_to_skip_are_clean_and_get_shortcuts(capsys):
         assert f"\n{name} " in report
 
 
+def test_a_rankers_samples_reach_the_passes(plant, tmp_path):
+    case = next(each for seed in count() if (each := case_of(seed, SHORTCUTS)).samples)
+    name, seen = min(case.samples), []
+    plant(lambda state, graph, item: seen.extend(item.observe([graph[name].output])))
+    assert examine(case, SHORTCUTS, tmp_path).kind == "clean"
+    assert (seen[0][0] == case.samples[name]).all()
+
+
 @rule(op.Cast("mask", DstT=tf.float32), accuracy=EXACT)
 def takes_masks_for_bits(mask):
     is_given = mask.op == "Placeholder" and mask.dtype.is_integer
