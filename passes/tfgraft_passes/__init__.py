@@ -35,6 +35,7 @@ from tfgraft_passes.layers import (
     tuned,
 )
 from tfgraft_passes.recurrent import gates, lists, lstm, projection
+from tfgraft_passes.shortcuts import unread_rows
 from tfgraft_passes.transformers import (
     assertions,
     attention_blocks,
@@ -94,6 +95,7 @@ PASSES = (
     BuiltinPass("gelu", gelu.RULES, "remapping", stage=Stage.FUSE, is_for_cpu=True),
     BuiltinPass("rows", rows.optimize, "remapping", stage=Stage.FUSE, is_for_cpu=True),
     BuiltinPass("attention-scores", scores.optimize, "remapping", stage=Stage.FUSE),
+    BuiltinPass("unread-rows", unread_rows.optimize, "remapping", stage=Stage.FUSE),
     BuiltinPass("attention-blocks", attention_blocks.optimize, "remapping", stage=Stage.FALLBACK),
     BuiltinPass("input-projection", projection.optimize, "loop_optimization", stage=Stage.FALLBACK),
     BuiltinPass(

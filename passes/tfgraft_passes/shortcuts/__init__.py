@@ -1,0 +1,1 @@
+"""Passes that skip the work that no output needs."""
