@@ -3,6 +3,9 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,8 @@ from tests.host.commands import run, without_progress
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+OPTIONAL = ("tensorflow_text", "tf2onnx", "onnxruntime")
+"""A step that names one is left out where that is not installed. `.ci/run` installs them."""
 
 
 def blocks(page):
@@ -19,7 +24,11 @@ def blocks(page):
 
 def commands(script):
     lines = script.replace("\\\n", " ").splitlines()
-    words = [shlex.split(line, comments=True) for line in lines if line.startswith("tfgraft ")]
+    words = [
+        shlex.split(line, comments=True)
+        for line in lines
+        if line.startswith(("tfgraft ", "python -m tf2onnx"))
+    ]
     return [command[1:] for command in words]
 
 
@@ -50,8 +59,12 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     namespace = {"__name__": page.stem}
     for step in steps(page):
+        if any(name in str(step) and not find_spec(name) for name in OPTIONAL):
+            continue
         if isinstance(step, str):
             exec(compile(step, str(page), "exec"), namespace)
+        elif step[0] == "-m":
+            subprocess.run([sys.executable, *step], check=True, capture_output=True)
         else:
             result = run(*step)
             is_a_difference = step[0] == "diff" and not without_progress(result.stderr)
