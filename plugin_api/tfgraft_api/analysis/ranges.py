@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from tfgraft_api import ops
+from tfgraft_api.analysis.conditions import filter_of, narrowed
 from tfgraft_api.analysis.intervals import ANYTHING, Range, any_of_type, is_ordered
+from tfgraft_api.analysis.tables import MOST_ENTRIES, Table, Tables
 from tfgraft_api.analysis.transfer import (
     COUNTING,
     TRANSFERS,
@@ -33,6 +35,7 @@ class Ranges:
         self._counted: dict[Value, Value] = {}
         """For each range that rests on a shape, the value that has that shape."""
         self._operands: dict[Value, Sequence[Value]] = {}
+        self._tables: Tables | None = None
 
     def of(self, value: Value) -> Range:
         """If the proof needs a size, then a rewrite that follows is guarded, as for `shape`."""
@@ -45,19 +48,46 @@ class Ranges:
             _ = self._counted[each].shape  # The read sets the guard.
         return found
 
+    def table(self, handle: Value) -> Table:
+        """What a lookup table holds once it is filled: its `values`, `size` and `entries`."""
+        self._tables = self._tables or Tables(handle.node.graph.library)
+        return self._tables.of(handle)
+
+    def _range(self, value: Value) -> Range:
+        return self._known.get(value) or any_of_type(value.dtype)
+
     def _compute(self, value: Value) -> Range:
         if (tensor := value.constant) is not None:
             return Range.of(tensor)
+        if value.op in ops.TABLE_SIZES:
+            return Range(0, self.table(value.inputs[0]).size or MOST_ENTRIES)
         operands, transfer = _rule_for(value)
         if transfer is None:
             return any_of_type(value.dtype)
         self._operands[value] = operands
-        ranges = [self._known.get(each) or any_of_type(each.dtype) for each in operands]
+        ranges = self._ranges_for(value, operands)
         counts = [self._count(value)] if value.op in COUNTING else []
         found = transfer(value, *ranges, *counts)
         if limit := self._normalized_limit(value):
             found &= Range(-limit, limit, True)
         return found.stored_as(value.dtype)
+
+    def _ranges_for(self, value: Value, operands: Sequence[Value]) -> list[Range]:
+        """Of the operands' elements that can reach the value."""
+        if value.op in ops.TABLE_FINDS:
+            return [self._range(operands[0]), self.table(value.inputs[0]).values]
+        if value.op in ops.SELECTS:
+            test, yes, no = operands
+            chosen = narrowed(yes, test, True, self._range), narrowed(no, test, False, self._range)
+            return [self._range(test), *chosen]
+        if filter_of(value):
+            x, test = operands
+            found = narrowed(x, test, True, self._range)
+            if found == self._range(x) or len(test.likely_shape or ()) != 1:
+                return [self._range(x)]
+            self._counted[value] = test
+            return [found]
+        return list(map(self._range, operands))
 
     def _count(self, value: Value) -> int | None:
         """How many elements go into each result of a reduction, a pooling or a product."""
@@ -106,6 +136,8 @@ def _rule_for(value: Value) -> tuple[Sequence[Value], Transfer | None]:
         return [value.inputs[value.port]], either
     if value.op in ops.CALLS - ops.LOOPS and (functions := callees(value.node)):
         return [function.results[value.port].inputs[0] for function in functions], either
+    if test := filter_of(value):
+        return [value.inputs[0], test], TRANSFERS[value.op][1]
     row = TRANSFERS.get(value.op) or TRANSFERS.get(f"{value.op}:{value.port}")
     return (value.inputs[row[0]], row[1]) if row else ((), None)
 

@@ -121,6 +121,16 @@ def _selected(_: Value, flag: Range, yes: Range, no: Range) -> Range:
     return yes if flag.low else yes | no if flag.high else no
 
 
+def _place_among_bounds(value: Value) -> Range:
+    bounds = value.inputs[0].constant
+    return Range(0, bounds.size if bounds else any_of_type(value.dtype).high)
+
+
+def _crossed(value: Value) -> Range:
+    buckets = value.attrs["num_buckets"]
+    return Range(0, buckets - 1) if buckets and value.attrs["hashed_output"] else ANYTHING
+
+
 def _leaky(value: Value, x: Range) -> Range:
     slope = Range(value.attrs["alpha"], value.attrs["alpha"]).stored_as(value.dtype)
     return x.maximum(_ZERO) | (x if slope.high > 1 else x.minimum(_ZERO)) * slope
@@ -154,6 +164,14 @@ def _mean(value: Value, x: Range, count: int | None) -> Range:
     found = _approximately(value, _sum(value, x, count or None) * Range(share, share))
     is_coarse = value.dtype.size < 4 and not found.is_finite  # The count may overflow too.
     return replace(found, may_be_nan=found.may_be_nan or is_coarse or not count)
+
+
+def _extreme(value: Value, x: Range, count: int | None) -> Range:
+    """Of no integers, the greatest is the least of their type, and the other way round."""
+    if value.dtype.is_integer and not count:
+        limit = int(value.dtype.max if value.op == "Min" else value.dtype.min)
+        return x | Range(limit, limit)
+    return x if count and x.is_finite else ANYTHING
 
 
 def _product(value: Value, x: Range, *rest: Any) -> Range:
@@ -217,14 +235,17 @@ _row("Merge:0 Pack", _ALL, either)
 _row("PadV2", slice(0, 3, 2), either)
 _row("SparseFillEmptyRows:1", slice(1, 4, 2), either)
 _row("OneHot SparseToDense", slice(2, 4), either)
-_row("Select SelectV2", _ALL, _selected)
+_row(ops.SELECTS, _ALL, _selected)
+_row(ops.TABLE_FINDS, slice(2, 3), either)  # `Ranges` adds the table's values to the default.
 
 # Sizes, positions and buckets.
 _COUNTS = ops.SHAPE_QUERIES | {"StringLength", "Unique:1", "Where"}
 _row(_COUNTS, _NONE, lambda v: Range(0, any_of_type(v.dtype).high))
 _row("Range", slice(2), lambda v, start, limit: start | limit if v.dtype.is_integer else ANYTHING)
 _row(ops.HASH_BUCKETS, _NONE, lambda v: Range(0, v.attrs["num_buckets"] - 1))
+_row("SparseCross:1", _NONE, _crossed)
 _row("Bucketize", _NONE, lambda v: Range(0, len(v.attrs["boundaries"])))
+_row("LowerBound UpperBound", _NONE, _place_among_bounds)
 _row("ZerosLike", _NONE, lambda _: _ZERO)
 _row("OnesLike", _NONE, lambda _: _ONE)
 _row(ops.UNIFORM, _NONE, lambda v: Range(0, 1 - float(float_info(v.dtype).eps)))
@@ -283,7 +304,7 @@ _row("LogSoftmax Softmax", _ALL, _softmax)
 _row("AddN", _ALL, _sum_of)
 _row("Cumsum Sum", _FIRST, _sum)
 _row("AvgPool AvgPool3D Mean", _FIRST, _mean)
-_row("Max MaxPool MaxPool3D Min", _FIRST, lambda _, x, n: x if n and x.is_finite else ANYTHING)
+_row("Max MaxPool MaxPool3D Min", _FIRST, _extreme)
 _row(ops.MATRIX_PRODUCTS | ops.CONVOLUTIONS | {"Einsum"}, _ALL, _product)
 _row([f"{op}:0" for op in ops.FUSED_BATCH_NORMS], _ALL, _batch_norm)
 COUNTING = ops.POOLS | ops.PRODUCTS | {"Cumsum", "Max", "Mean", "Min", "Sum"}

@@ -215,7 +215,10 @@ class ShapeCache:
         given = None if self.nesting else value.inferred_shape
         if given is not None and given.static is not None:
             return given
-        own = self._by_known_map(value) if node.is_pure else self._by_body(value)
+        if node.op in ops.TABLE_FINDS:
+            own = _looked_up(value)
+        else:
+            own = self._by_known_map(value) if node.is_pure else self._by_body(value)
         if given is None and (own is None or None in own):
             if node.serial > self._last_inferred:
                 given = self.inference.infer_node(node)[value.port]
@@ -264,6 +267,19 @@ class ShapeCache:
             if isinstance(size, Symbol) and not size.name:
                 size.name = _name_of(value, axis, len(shape))
         return shape
+
+
+def _looked_up(found: Value) -> Sequence[Dim | None] | None:
+    """A scalar default means one value for each key, and only a dense table's keys are vectors."""
+    _, keys, default = found.inputs
+    tables = {
+        op
+        for graph in found.node.graph.library.graphs
+        for op in graph.op_types
+        if "HashTable" in op
+    }
+    is_plain = tables and not any("Dense" in op for op in tables)
+    return keys.shape if is_plain and default.shape == () else None
 
 
 def _is_mapped(op: str) -> bool:

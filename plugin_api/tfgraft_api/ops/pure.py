@@ -41,7 +41,7 @@ _ARRAYS = names("""
     SpaceToDepth Split SplitV Squeeze StopGradient StridedSlice StridedSliceGrad TensorScatterAdd
     TensorScatterMax TensorScatterMin TensorScatterSub TensorScatterUpdate TensorStridedSliceUpdate
     Tile Transpose Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2 Unpack UnravelIndex
-    UpperBound Where ZerosLike
+    ParallelDynamicStitch UpperBound Where ZerosLike
 """)
 _MATH = names("""
     AddN All Any ApproximateEqual ArgMax ArgMin BatchMatMul BatchMatMulV2 BatchMatMulV3 Betainc
@@ -90,7 +90,8 @@ _SPARSE = names("""
     SparseReduceMax SparseReduceSum SparseReorder SparseReshape SparseSegmentMean
     SparseSegmentMeanGrad SparseSegmentSqrtN SparseSegmentSqrtNGrad SparseSegmentSum
     SparseSegmentSumGrad SparseSlice SparseSplit SparseTensorDenseAdd SparseTensorDenseMatMul
-    SparseToDense
+    SparseSegmentMeanWithNumSegments SparseSegmentSqrtNWithNumSegments
+    SparseSegmentSumWithNumSegments SparseToDense
 """)
 _CONTAINERS = names("""
     EmptyTensorList OptionalFromValue OptionalGetValue OptionalHasValue OptionalNone

@@ -56,8 +56,15 @@ REARRANGING = RESHAPES | names("""
 """)
 """They copy elements, or pad with zeros, to places that shapes and small vectors decide."""
 GATHERS = names("Gather GatherV2")
-LOOKUPS = GATHERS | names("ResourceGather SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum")
+SEGMENT_LOOKUPS = names("SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum")
+"""They combine some entries of a table into each row, up to the last row that gets one."""
+COUNTED_SEGMENT_LOOKUPS = frozenset(f"{op}WithNumSegments" for op in SEGMENT_LOOKUPS)
+"""The same, for a given number of rows."""
+LOOKUPS = GATHERS | SEGMENT_LOOKUPS | COUNTED_SEGMENT_LOOKUPS | {"ResourceGather"}
 """They take a table, and then the indices of its entries."""
+SELECTS = names("Select SelectV2")
+TABLE_FINDS = names("LookupTableFind LookupTableFindV2")
+TABLE_SIZES = names("LookupTableSize LookupTableSizeV2")
 SHAPE_QUERIES = names("Shape ShapeN Size Rank")
 FROM_SHAPES = SHAPE_QUERIES | {"ZerosLike", "OnesLike"}
 """The outputs follow from the inputs' shapes alone."""

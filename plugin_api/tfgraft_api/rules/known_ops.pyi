@@ -256,6 +256,7 @@ class KnownOps:
     Pack: Op
     Pad: Op
     PadV2: Op
+    ParallelDynamicStitch: Op
     ParseExample: Op
     ParseExampleV2: Op
     ParseSequenceExample: Op
@@ -360,10 +361,13 @@ class KnownOps:
     SparseReshape: Op
     SparseSegmentMean: Op
     SparseSegmentMeanGrad: Op
+    SparseSegmentMeanWithNumSegments: Op
     SparseSegmentSqrtN: Op
     SparseSegmentSqrtNGrad: Op
+    SparseSegmentSqrtNWithNumSegments: Op
     SparseSegmentSum: Op
     SparseSegmentSumGrad: Op
+    SparseSegmentSumWithNumSegments: Op
     SparseSlice: Op
     SparseSoftmaxCrossEntropyWithLogits: Op
     SparseSplit: Op

@@ -56,6 +56,15 @@ def hosted(graph):
         ("Identity(bucket)", Range(0, 999)),
         ("GreaterEqual(GatherV2(bucket, ids, 0), 0)", Range(1, 1)),
         ("Cast(bucket, DstT=int8)", Range(-128, 127)),
+        ("SelectV2(LogicalOr(Less(ids, 0), Greater(ids, 9)), 4, ids)", Range(0, 9)),
+        ("SelectV2(LogicalAnd(Less(ids, 0), Greater(ids, 9)), 4, ids)", INT32),
+        ("Select(LogicalNot(LessEqual(5, ids)), ids, ZerosLike(ids))", Range(INT32.low, 4)),
+        ("SelectV2(NotEqual(bucket, 0), bucket, int64(7))", Range(1, 999)),
+        ("SelectV2(NotEqual(bucket, 5), bucket, int64(7))", Range(0, 999)),
+        ("GatherV2(ids, Reshape(Where(Greater(ids, -1)), [-1]), 0)", Range(0, INT32.high)),
+        ("GatherV2(ids, Reshape(Where(Greater(ids, [[-1]])), [-1]), 0)", INT32),
+        ("Max(bucket, 0)", Range(-(2**63), 999)),
+        ("UpperBound([[0.0, 1.0]], x)", Range(0, 2)),
         ("Shape(x)", Range(0, INT32.high)),
         ("AddV2(Shape(x), 1)", INT32),
         ("Abs(ids)", INT32),
@@ -92,6 +101,35 @@ def test_an_assumption_holds_downstream_and_results_come_out_of_branches():
 )
 def test_nothing_is_known_of_what_is_fed_or_written_to(text):
     assert Ranges().of(parse_graph(text).value("y")) == Range(-inf, inf, NAN)
+
+
+TABLE = "key_dtype=string, value_dtype=int64, shared_name='words'"
+FILL = "LookupTableImportV2({}, string(['a', 'b']), {})".format
+FROM_FILE = "InitializeTableFromTextFileV2(t, string('f'), key_index=-2, value_index={})".format
+INT64 = Range(-(2**63), 2**63 - 1)
+
+
+@pytest.mark.parametrize(
+    ("fillers", "expected"),
+    [
+        ([FILL("t", "int64([3, 8])")], Range(-1, 8)),
+        (
+            [FILL("t", "int64([3, 8])"), FILL(f"HashTableV2({TABLE})", "int64([0, 9])")],
+            Range(-1, 9),
+        ),
+        ([FILL("t", "int64([3, 8])"), FILL("Placeholder(resource[()])", "int64([0, 9])")], INT64),
+        ([FILL("t", "Placeholder(int64[2])")], INT64),
+        ([FROM_FILE("-1, vocab_size=7")], Range(-1, 6)),
+        ([FROM_FILE("1")], INT64),
+        ([], INT64),
+    ],
+)
+def test_a_lookup_gives_its_default_or_what_fills_the_table(fillers, expected):
+    lines = [f"fill{index} = {filler}" for index, filler in enumerate(fillers)]
+    find = "y = LookupTableFindV2(t, Placeholder(string[2]), int64(-1))"
+    text = "\n".join([f"t = HashTableV2({TABLE})", *lines, find])
+    assert Ranges().of(parse_graph(text).value("y")) == expected
+    assert Ranges().of(parse_graph(text.replace("Hash", "MutableHash")).value("y")) == INT64
 
 
 @rule(op.Minimum("x", 5.0), accuracy=EXACT)

@@ -9,7 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfgraft_api import ops
-from tfgraft_api.graph.size import Dim, OneIfEmpty, Symbol, factorize, implied_size, product
+from tfgraft_api.graph.size import (
+    Dim,
+    OneIfEmpty,
+    Symbol,
+    factorize,
+    implied_size,
+    product,
+    quotient,
+)
 from tfgraft_api.graph.tensor import Array, Tensor
 
 if TYPE_CHECKING:
@@ -197,6 +205,41 @@ def _maximum(value: Value) -> SizeArray | None:
     return None
 
 
+def _parsed_shape(value: Value) -> SizeArray | None:
+    """The dense shape of a sparse feature: a row for each example, as wide as the longest."""
+    count, examples = len(value.attrs["sparse_types"]), value.inputs[0]
+    if not 2 * count <= value.port < 3 * count or examples.rank != 1:
+        return None
+    return _split_shape(value, port=value.port)
+
+
+def _split_shape(value: Value, port: int = 2) -> SizeArray | None:
+    shape = value.inputs[0].shape if value.port == port else None
+    return _array([shape[0], Symbol()]) if shape else None
+
+
+def _crossed_shape(value: Value) -> SizeArray | None:
+    if value.port != 2:
+        return None
+    count = value.attrs["N"]
+    first = _vector(value.inputs[2 * count]) if count else value.inputs[0].shape
+    rows = first[0] if first is not None and len(first) else None
+    return _array([Symbol() if rows is None else rows, Symbol()])
+
+
+def _reshaped_shape(value: Value) -> SizeArray | None:
+    """Unlike `Reshape`, the kernel refuses a -1 beside a 0."""
+    if value.port != 1 or (target := _vector(value.inputs[2])) is None:
+        return None
+    source, others = _vector(value.inputs[1]), [size for size in target if size != -1]
+    if any(isinstance(size, int) and size < 0 for size in others):
+        return None
+    is_open = source is None or None in (*source, *others)
+    implied = None if source is None or is_open else quotient(product(source), product(others))
+    sizes = [implied if size == -1 else size for size in target]
+    return _array([Symbol() if size is None else size for size in sizes])
+
+
 def _multiply(factors: list[Dim | None], value: Value) -> Dim | None:
     rest = [factor for factor in factors if factor != 1]
     if len(rest) == 1:
@@ -243,3 +286,9 @@ _EVALUATORS: dict[str, Callable[[Value], SizeArray | None]] = {
 }
 SIZE_ARITHMETIC = tuple(_EVALUATORS)
 """The ops that `sizes_in` follows."""
+_EVALUATORS |= {  # It starts at the dense shapes of sparse tensors too.
+    **dict.fromkeys(("ParseExample", "ParseExampleV2"), _parsed_shape),
+    **dict.fromkeys(("StringSplit", "StringSplitV2"), _split_shape),
+    **dict.fromkeys(("SparseCross", "SparseCrossHashed", "SparseCrossV2"), _crossed_shape),
+    "SparseReshape": _reshaped_shape,
+}

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 
 from tfgraft_api import ops
 from tfgraft_api.graph.axes.axis_map import AxisMap, letters, mapped
+from tfgraft_api.graph.axes.elements import sizes_in
 from tfgraft_api.graph.flags import is_channels_first, transposes
+from tfgraft_api.graph.size import Dim
 
 if TYPE_CHECKING:
-    from tfgraft_api.graph.node import Node
+    from tfgraft_api.graph.node import Node, Value
 
 _SAME = "...->..."
 
@@ -137,7 +139,32 @@ def segments(node: Node) -> AxisMap | None:
     if (rank := node.inputs[1].rank) is None:
         return None
     ids = "".join(letters(rank))
-    return mapped(node, f"{ids}...,{ids},_->?...", summed=ids if node.op.endswith("Sum") else "")
+    summed = ids if node.op.endswith("Sum") else ""
+    return mapped(
+        node, f"{ids}...,{ids},_->z...", summed=summed, sizes=_size_named_z(node.inputs[2])
+    )
+
+
+def counted_segments(node: Node) -> AxisMap | None:
+    return mapped(node, "?...,n,n,_->z...", sizes=_size_named_z(node.inputs[3]))
+
+
+def _size_named_z(scalar: Value) -> dict[str, Dim | None]:
+    count = sizes_in(scalar)
+    return {"z": count.item()} if count is not None and not count.ndim else {}
+
+
+def bin_counts(node: Node) -> AxisMap | None:
+    ids, depth, weights = node.inputs
+    is_plain = weights.constant is not None and not weights.constant.size and ids.rank == 2
+    return mapped(node, "b?,_->bz" if is_plain else "_->_", sizes=_size_named_z(depth))
+
+
+def densified(node: Node) -> AxisMap | None:
+    if (sizes := sizes_in(node.inputs[1])) is None or sizes.ndim != 1:
+        return mapped(node, "_->_")
+    names = letters(len(sizes))
+    return mapped(node, f"_->{''.join(names)}", sizes=dict(zip(names, sizes, strict=True)))
 
 
 def parsed(node: Node) -> AxisMap | None:

@@ -154,12 +154,17 @@ CASES = {
     **each("StringSplit StringSplitV2", 's3, string("1")', 0),
     "Unique(i5)": 0,
     "Where(b3x4)": 0,
+    "DenseBincount(i3x4, 5, float32[0](0))": 1,
     f"SparseReshape({SPARSE}, int64([3, 4]), int64([2, 3, 2]))": 1,
     f"SparseFillEmptyRows({SPARSE}, f3, int64([4, 3]), 0.0)": 0,
     f"SparseReorder({SPARSE}, f3, int64([4, 3]))": 0,
     f"SparseTensorDenseMatMul({SPARSE}, f3, int64([4, 3]), f3x2)": 1,
     **each("SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum", "f3x4, i3, [0, 0, 2]", 1),
     **each("SparseSegmentMeanGrad SparseSegmentSqrtNGrad", "f3x4, i3, [0, 0, 2], 3", 1),
+    **{
+        f"SparseSegment{how}WithNumSegments(f3x4, i3, [0, 0, 2], 5)": 1
+        for how in ("Mean", "SqrtN", "Sum")
+    },
     "SparseSegmentSumGrad(f3x4, i3, [0, 0, 2], 3)": 1,
     **each("SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum", "f3x4, [0, 0, 2]", 1),
     **each("UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd", "f3x2x4, i3x2, 3", 1),
