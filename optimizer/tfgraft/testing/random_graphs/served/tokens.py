@@ -138,7 +138,10 @@ class Tokens:
                 feeds | {self._main: feeds[self._main][:1]},
             )
             if self._source == "lengths":
-                yield "lengths out of range", feeds | {self._given: np.int32([-1, 2, length + 2])}
+                yield (
+                    "lengths out of range",
+                    feeds | {self._given: np.array([-1, 2, length + 2], "i")},
+                )
             else:
                 yield "a mask of one column", feeds | {self._given: mask[:, 2:3]}
 
