@@ -25,6 +25,7 @@ from tfgraft.model.target import CPU, Target, device_types
 from tfgraft.plugins.dumps import PassDumps
 from tfgraft.plugins.idleness import why_unchanged
 from tfgraft.plugins.manager import MAX_ROUNDS, PassManager, PassReport, roles
+from tfgraft.plugins.native.op_libraries import op_libraries_in_use
 from tfgraft.plugins.pipeline import PluginError
 from tfgraft.plugins.references import foreign_ops, offloaded_regions, with_references
 from tfgraft.plugins.schedule import Pass, Schedule
@@ -67,8 +68,9 @@ class Attempt:
 
     @property
     def unrunnable(self) -> dict[str, Pass]:
-        """Those of `foreign_ops` that no reference stands in for."""
+        """Those of `foreign_ops` that have neither a kernel from `--op-library` nor a reference."""
         left = set().union(*map(foreign_ops, self.with_references[0].meta_graphs))
+        left -= op_libraries_in_use().runnable
         return {op: plugin for op, plugin in self.foreign_ops.items() if op in left}
 
 
@@ -186,7 +188,7 @@ def _guarded_inputs(model: Model) -> dict[str, bool]:
 
 
 def _foreign_op_notes(names: list[str]) -> Iterator[str]:
-    if declared := sorted(filter(ops.declaration, names)):
+    if declared := sorted(filter(ops.definition, names)):
         yield f"The result needs kernels for these ops wherever it runs: {', '.join(declared)}."
     if unknown := sorted(set(names).difference(declared)):  # A vendor's op, or a misspelt one.
         yield f"The result has ops that this TensorFlow does not know: {', '.join(unknown)}."

@@ -9,6 +9,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+MOST_NAMED = 3
+"""How many of the costliest an error lists."""
 _MOST_SPLITS = 24
 """Each takes two trials. Finding one item among 128 takes seven splits."""
 

@@ -7,15 +7,21 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import NoReturn, Self
 
 from tfgraft.driver.attempt import Attempt
+from tfgraft.driver.costliest import MOST_NAMED, costliest
+from tfgraft.driver.kernels import check_kernels
 from tfgraft.driver.leaving_out import BuiltInPassError
-from tfgraft.driver.lossless import without_loss
+from tfgraft.driver.lossless import lossy_roots, with_loss_at, without_loss
 from tfgraft.execution.workload import Workload
+from tfgraft.model.formatting import some
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.options import Options
 from tfgraft.model.staging import Staging
+from tfgraft.plugins.native.op_libraries import op_libraries_in_use
 from tfgraft.plugins.pipeline import PluginError
 from tfgraft.plugins.references import with_references
 from tfgraft.plugins.registry import Plugin
@@ -83,6 +89,7 @@ class AttemptVerifier:
             omitted, earlier = self._judge_without(limit, attempt, cleared)
         found = self._compare(attempt)
         if found.status == Status.MISMATCH:
+            check_kernels(attempt, found, partial(self._check, attempt))
             self._blame(attempt, found, cleared)
         return _with_earlier(found, earlier, omitted, limit, attempt) if limit else found
 
@@ -108,11 +115,20 @@ class AttemptVerifier:
         else:
             gc.collect(1)
         model, stood_in = attempt.with_references
-        found = self._verifier(attempt.lossy).check(model, attempt.libraries)
+        found = self._check(attempt, model)
+        runnable = op_libraries_in_use().runnable.intersection(attempt.foreign_ops)
+        if runnable and found.status is Status.VERIFIED:
+            remark = f"The kernels of {', '.join(sorted(runnable))} were run."
+            found = replace(found, summary=f"{found.summary} {remark}")
         if names := sorted(stood_in | self._stood_in):
             remark = f"References stood in for {', '.join(names)}, so no kernel of theirs was run."
+            remark += "" if self._options.op_library else " --op-library would run them."
             found = replace(found, summary=f"{found.summary} {remark}", references=tuple(names))
         return found
+
+    def _check(self, attempt: Attempt, model: StoredModel) -> Verification:
+        """Holds a variant of the attempt's result to the attempt's promises."""
+        return self._verifier(attempt.lossy).check(model, attempt.libraries)
 
     def _verifier(self, promises: Mapping[Pass, Lossy]) -> Verifier:
         """Where a pass is lossy, `--tolerance` speaks of that pass alone."""
@@ -151,6 +167,8 @@ class AttemptVerifier:
         if culprit is None:
             raise _without_passes(attempt, evidence)
         if culprit in attempt.lossy:
+            if isinstance(culprit, Plugin):
+                evidence += self._costliest_edits(attempt, culprit, found)
             raise _loses_too_much(culprit, found, evidence, self._options)
         if attempt.schedule.is_built_in(culprit):
             raise BuiltInPassError(culprit.name, _CHANGED_RESULTS, evidence)
@@ -158,6 +176,27 @@ class AttemptVerifier:
             Code.INTERNAL,
             f"{culprit} changes the model's results:\n  {evidence}\n"
             f"  Nothing was written. To go on without this plugin, add --skip {culprit.name}.",
+        )
+
+    def _costliest_edits(self, attempt: Attempt, plugin: Plugin, found: Verification) -> str:
+        if not (roots := lossy_roots(attempt, plugin)):
+            return "\n  To learn which edits cost the most, make each with a rule or a Rewriter."
+
+        def error_of(some_roots: Sequence[str]) -> float:
+            if len(some_roots) == len(roots):
+                return found.loss
+            with self._attempt_with(attempt, with_loss_at(some_roots, attempt, plugin)) as trial:
+                announce("Finding the costliest edits")
+                return self._check(attempt, trial.with_references[0]).loss
+
+        try:
+            ranked = list(islice(costliest(roots, error_of), MOST_NAMED))
+        except PluginError:  # It cannot do without some of its edits.
+            return ""
+        lines = (f"{loss:.2g} at {some(names)}" for names, loss in ranked if loss)
+        heading = f"Of its {len(roots)} lossy edits, these cost the most, each by itself:"
+        return "\n  " + "\n    ".join(
+            [heading if roots[1:] else "Its one lossy edit costs:", *lines]
         )
 
 

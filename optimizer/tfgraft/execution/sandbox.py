@@ -108,7 +108,7 @@ class Sandbox:
         nodes = sum(map(len, bodies(graph_def)))
         self._seconds = CALL_SECONDS + nodes / 200 + (model.size + spec.sample_bytes) / 2**20
         harmless = set(filter(self._only_computes, modules_in(graph_def)))
-        trusted = self._op_libraries.ops.union(spec.trusted)
+        trusted = self._op_libraries.runnable.union(spec.trusted)
         sanitize(graph_def, _link_files(model, folder), trusted, harmless)
         if instrument is not None:
             instrument(graph_def)
@@ -230,6 +230,8 @@ def _link_files(model: StoredModel, folder: Path) -> list[str]:
 
 
 def _why_refused(op: str) -> str:
+    if op in op_libraries_in_use().ops:
+        return "has no CPU kernel in its library"
     if not ops.is_registered(op):
         return "is not registered here"
     if op == CALL_MODULE:
@@ -243,7 +245,8 @@ def _explain(error: StatusError) -> Failure:
         op = refused[1]
         is_input = any(word in op for word in ("Dataset", "Iterator", "Queue"))
         is_stock = op in ops.public_names() or op.startswith(("_", "Xla"))
-        way_out = _NAME_LIBRARY if not is_stock else _FEED_INSTEAD if is_input else ""
+        lacks_library = not is_stock and op not in op_libraries_in_use().ops
+        way_out = _NAME_LIBRARY if lacks_library else _FEED_INSTEAD if is_input else ""
         return Failure(
             Cause.REFUSED, f"it needs the op {op}, which {_why_refused(op)}{way_out}", op
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from tensorflow.core.framework.function_pb2 import FunctionDefLibrary
@@ -12,6 +12,7 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tfgraft.model.graph_defs import bodies
 from tfgraft.model.model import StoredModel
 from tfgraft.model.opening import open_graph
+from tfgraft.plugins.native.op_libraries import op_libraries_in_use
 from tfgraft.runtime.item import HostItem
 from tfgraft_api import EXACT, Graph, Interface, Library, Node, Rewriter, Settings, ops
 from tfgraft_api.graph.writing import function_def
@@ -21,15 +22,20 @@ _DEEPEST_NESTING = 16
 """A reference may use a declared op, and by mistake even its own."""
 
 
-def expand_references(graph: Graph) -> set[str]:
+def has_kernel(node: Node) -> bool:
+    """Whether `--op-library` lets it run as it is."""
+    return node.op in op_libraries_in_use().runnable
+
+
+def expand_references(graph: Graph, stays: Callable[[Node], bool] = has_kernel) -> set[str]:
     """Put each vendor op's reference or region in its place, in every function too.
 
-    Returns the ops that were replaced. Those that have neither stay.
+    Returns the ops that were replaced. Those that have neither stay, as do the chosen nodes.
     """
     replaced: set[str] = set()
     rewriter = Rewriter(HostItem(graph, Settings()), EXACT)
     for _ in range(_DEEPEST_NESTING):
-        found = [(node.op, node) for node in _vendor_nodes(graph) if reference_of(node)]
+        found = [(node.op, node) for node in _with_reference(graph) if not stays(node)]
         inlined = {
             op for op, node in found if not node.is_removed and rewriter.inline(node) is not None
         }
@@ -39,20 +45,34 @@ def expand_references(graph: Graph) -> set[str]:
     return replaced
 
 
-def with_references(model: StoredModel) -> tuple[StoredModel, set[str]]:
+def with_references(
+    model: StoredModel, stays: Callable[[Node], bool] = has_kernel
+) -> tuple[StoredModel, set[str]]:
     """The model after `expand_references`, and the ops that were replaced."""
     expanded, replaced = list(model.meta_graphs), set()
+    for index, graph in _vendors_graphs(model):
+        if found := expand_references(graph, stays):
+            replaced |= found
+            expanded[index] = MetaGraphDef()
+            expanded[index].CopyFrom(model.meta_graphs[index])
+            expanded[index].graph_def.CopyFrom(graph.to_graph_def())
+    return replace(model, meta_graphs=tuple(expanded)) if replaced else model, replaced
+
+
+def comparable_nodes(model: StoredModel) -> dict[str, str]:
+    """The places of the nodes that have both a kernel and a reference, with their ops."""
+    nodes = (node for _, graph in _vendors_graphs(model) for node in _with_reference(graph))
+    return {node.place: node.op for node in nodes if has_kernel(node)}
+
+
+def _vendors_graphs(model: StoredModel) -> Iterator[tuple[int, Graph]]:
     for index, meta_graph in enumerate(model.meta_graphs):
         if index in model.offloaded or foreign_ops(meta_graph) or _may_have_regions(meta_graph):
             graph = open_graph(model, meta_graph)
             regions = Graph.from_graph_def(model.offloaded.get(index, GraphDef())).library
             regions.offloaded = graph.library.offloaded = {each.name: each for each in regions}
             graph.interface = Interface(keep=tuple(node.name for node in graph.nodes))
-            replaced |= expand_references(graph)
-            expanded[index] = MetaGraphDef()
-            expanded[index].CopyFrom(meta_graph)
-            expanded[index].graph_def.CopyFrom(graph.to_graph_def())
-    return replace(model, meta_graphs=tuple(expanded)) if replaced else model, replaced
+            yield index, graph
 
 
 def offloaded_regions(libraries: Sequence[Library]) -> dict[int, GraphDef]:
@@ -81,11 +101,11 @@ def _may_have_regions(meta_graph: MetaGraphDef) -> bool:
     return any(attr.HasField("func") for attr in attrs)
 
 
-def _vendor_nodes(graph: Graph) -> list[Node]:
+def _with_reference(graph: Graph) -> list[Node]:
     library = graph.library
     return [
         node
         for body in library.graphs
         for node in body.find(*(op for op in body.op_types if op not in ops.public_names()))
-        if node.op not in library
+        if node.op not in library and reference_of(node)
     ]

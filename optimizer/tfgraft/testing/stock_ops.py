@@ -5,7 +5,7 @@ from tfgraft_api import Graph
 
 
 def in_stock_ops(graph: Graph) -> Graph:
-    """A copy in which references stand in for those ops, read back as a runtime would get it."""
+    """A copy with references for those that lack a kernel, read back as a runtime would get it."""
     if not foreign_ops(graph):
         return graph
     copy = Graph.from_graph_def(graph.to_graph_def())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
@@ -76,8 +76,8 @@ class Journal:
         self.accuracy: Promise | None = None
         """What is promised of the edits being made."""
         self.records_declines = False
-        self.declines_lossy = False
-        """Set while a lossy plugin's other edits are verified by themselves."""
+        self.lossy_roots: Collection[str] | None = None
+        """If set, a lossy edit to any other root is declined, so that the rest can be measured."""
         self.explains_mismatch: Callable[[Node], bool] = lambda node: False
         """The nodes for which it is worth finding out how far each pattern matched."""
         self.edits = 0

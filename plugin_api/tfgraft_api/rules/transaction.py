@@ -197,7 +197,8 @@ class Transaction:
             return
         if reason := objection(self._accuracy, self._space.settings.accuracy):
             raise Decline(reason)
-        if self._journal.declines_lossy and isinstance(self._accuracy, Lossy):
+        allowed = self._journal.lossy_roots if isinstance(self._accuracy, Lossy) else None
+        if allowed is not None and self._journal.root not in allowed:
             raise Decline("it is lossy, and this run checks the other edits")
 
     def _guard_shapes(self) -> None:

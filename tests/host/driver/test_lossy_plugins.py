@@ -1,4 +1,6 @@
-"""The measures of `Lossy`."""
+"""The measures of `Lossy`, and which edits a missed tolerance is blamed on."""
+
+import re
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from tests.host.commands import graph_def
 from tests.host.plugins.fakes import plugin_of
 from tfgraft.testing import assert_rewrites
 from tfgraft.verification import Measure
-from tfgraft_api import Lossy, RuleSet, StatusError, op, rule
+from tfgraft_api import Lossy, Rewriter, RuleSet, StatusError, op, rule
 from tfgraft_api.accuracy import loss_of
 
 X = "x = Placeholder(float32[None, 4])\n"
@@ -63,3 +65,24 @@ def test_promises_combine_in_the_most_lenient_measure():
     assert loss_of([Lossy(0.5), Lossy(0.001, "cosine")]) == Lossy(0.125, "cosine")
     with pytest.raises(StatusError, match="one of 'largest', 'rms', 'cosine', 'top1', not 'l2'"):
         Lossy(0.1, "l2")
+
+
+@pytest.mark.parametrize("is_stated_by_the_plugin", [False, True])
+def test_a_missed_tolerance_names_the_costliest_edits(is_stated_by_the_plugin):
+    factors = {"a": 1.001, "b": 1.2, "c": 1.002, "d": 1.05}
+    accuracy = Lossy(0.01, "rms")
+
+    def optimize(state, graph, item):
+        rewriter = Rewriter(item, None if is_stated_by_the_plugin else accuracy)
+        for node in graph.find("Neg"):
+            rewriter.replace(node, op.Mul(node.inputs[0], -factors[node.name]))
+
+    def init_graph(params):
+        plugin_of(optimize)(params)
+        params.accuracy = accuracy if is_stated_by_the_plugin else None
+
+    model = graph_def(X + "a = Neg(x); b = Neg(a); c = Neg(b); d = Neg(c)")
+    with pytest.raises(StatusError, match="Of its 4 lossy edits") as error:
+        tfgraft.optimize(model, plugins=[init_graph], passes=[], samples={"x": ROWS})
+    ranking = re.findall(r"([\d.]+) at \W?(\w)", error.value.message)
+    assert ranking == [("0.2", "b"), ("0.05", "d"), ("0.002", "c")]

@@ -13,9 +13,11 @@ from pathlib import Path
 
 from tensorflow.core.framework.op_def_pb2 import OpDef, OpList
 from tensorflow.python.client import pywrap_tf_session
+from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
 from tfgraft.model.formatting import headline
 from tfgraft.model.options import PathLike, library_source
+from tfgraft.model.target import CPU
 from tfgraft.plugins.native.library import load_kernels
 from tfgraft.runtime.progress import announce
 from tfgraft.runtime.shortages import WorkerKilledError
@@ -34,7 +36,9 @@ class OpLibraries:
     search_path: tuple[str, ...] = ()
     """For the modules: a worker that was kept from an earlier run has an older one."""
     ops: frozenset[str] = field(default=frozenset(), compare=False)
-    """Those that they register, which a sandbox trusts."""
+    """Those that they register."""
+    runnable: frozenset[str] = field(default=frozenset(), compare=False)
+    """Those of them with a CPU kernel, which a sandbox trusts. No reference stands in for these."""
 
 
 _in_use: ContextVar[OpLibraries | None] = ContextVar("op_libraries", default=None)
@@ -54,8 +58,8 @@ def using_op_libraries(given: Sequence[PathLike]) -> Iterator[None]:
         yield
         return
     with using_up_workers():  # Kernels cannot be unloaded, and the next run may have others.
-        definitions = _ask_a_worker(libraries)
-        token = _in_use.set(replace(libraries, ops=frozenset(definitions)))
+        definitions, runnable = _ask_a_worker(libraries)
+        token = _in_use.set(replace(libraries, ops=frozenset(definitions), runnable=runnable))
         loaded.definitions.maps.insert(0, definitions)
         type_inference.follow_definitions()
         try:
@@ -66,11 +70,11 @@ def using_op_libraries(given: Sequence[PathLike]) -> Iterator[None]:
             type_inference.follow_definitions()
 
 
-def _ask_a_worker(libraries: OpLibraries) -> dict[str, OpDef]:
+def _ask_a_worker(libraries: OpLibraries) -> tuple[dict[str, OpDef], frozenset[str]]:
     announce("Loading the op libraries")
     try:
         with borrowed_worker() as worker:
-            return worker.call(load_op_libraries, libraries, timeout=_LOAD_SECONDS)
+            return worker.call(_describe, libraries, timeout=_LOAD_SECONDS)
     except WorkerLost as lost:
         if lost.is_external:
             raise WorkerKilledError("loads the op libraries", lost) from None
@@ -78,6 +82,12 @@ def _ask_a_worker(libraries: OpLibraries) -> dict[str, OpDef]:
         log = f"\nThe end of what it printed:\n{lost.log}" if lost.log else ""
         message = f"--op-library: the process that loaded {names} {lost.cause}.{log}"
         raise StatusError(Code.FAILED_PRECONDITION, message) from None
+
+
+def _describe(libraries: OpLibraries) -> tuple[dict[str, OpDef], frozenset[str]]:
+    definitions = load_op_libraries(libraries)
+    found = (each for op in definitions for each in get_registered_kernels_for_op(op).kernel)
+    return definitions, frozenset(each.op for each in found if each.device_type == CPU)
 
 
 @functools.cache

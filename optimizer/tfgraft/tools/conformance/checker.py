@@ -18,8 +18,9 @@ from tfgraft.model.reading import read_model
 from tfgraft.plugins import failures
 from tfgraft.plugins.contract import KEEP_NAMES, BreachError
 from tfgraft.plugins.native.library import load_kernels
+from tfgraft.plugins.native.op_libraries import OpLibraries, load_op_libraries, op_libraries_in_use
 from tfgraft.plugins.pipeline import PluginError, run_plugin
-from tfgraft.plugins.references import with_references
+from tfgraft.plugins.references import has_kernel, with_references
 from tfgraft.plugins.registry import Plugin
 from tfgraft.runtime.shortages import WorkerKilledError
 from tfgraft.runtime.worker import Worker, WorkerLost
@@ -50,7 +51,7 @@ class Checker:
     keeps_checks: bool = True
     """False for a pass whose purpose is to remove them."""
     worker: Worker = field(default_factory=Worker)
-    """Started only for a compiled plugin, whose kernels do not belong in this process."""
+    """Started only for the kernels of a library, which do not belong in this process."""
 
     @property
     def device(self) -> str:
@@ -106,7 +107,8 @@ class Checker:
             return self._verify(original, changed, options, graph.library.journal.events)
         own = self.plugin.params.accuracy
         accuracy = promised_accuracy(graph, Accuracy.ROUNDING if own is None else own)
-        runner = self._run_with_its_kernels if self.plugin.library else run_trials
+        has_kernels = any(has_kernel(n) for body in graph.library.graphs for n in body.nodes)
+        runner = self._run_with_its_kernels if self.plugin.library or has_kernels else run_trials
         return compare_trials(case, rewritten, accuracy, runner, self.keeps_checks)
 
     def _verify(
@@ -124,7 +126,7 @@ class Checker:
     def _run_with_its_kernels(
         self, graph_def: GraphDef, plan: Plan, trials: Sequence[Trial]
     ) -> list[Outcome]:
-        arguments = self.plugin.library, graph_def, plan, trials
+        arguments = self.plugin.library, op_libraries_in_use(), graph_def, plan, trials
         try:
             outcomes = self.worker.call(_run_in_child, *arguments, timeout=Options.plugin_timeout)
         except WorkerLost as lost:
@@ -158,9 +160,15 @@ def _contents(graph_def: GraphDef) -> list[bytes]:
 
 
 def _run_in_child(
-    library: Path, graph_def: GraphDef, plan: Plan, trials: Sequence[Trial]
+    library: Path | None,
+    op_libraries: OpLibraries,
+    graph_def: GraphDef,
+    plan: Plan,
+    trials: Sequence[Trial],
 ) -> list[Outcome] | str:
-    load_kernels(library)
+    load_op_libraries(op_libraries)
+    if library:
+        load_kernels(library)
     try:
         return run_trials(graph_def, plan, trials)
     except (ValueError, tf.errors.OpError) as error:
