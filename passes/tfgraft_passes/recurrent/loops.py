@@ -23,7 +23,7 @@ from tfgraft_passes.control_flow.editing import condition_and_body
 _V1_STEP_OPS = ("TensorArrayReadV3", "TensorArrayWriteV3")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Variable:
     start: Value
     tested: Value
