@@ -26,6 +26,7 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
         for node in graph:
             if node.control_inputs and node.op not in ops.WAIT_FOR_ANY:
                 _skip_idle_control_inputs(node, edit)
+                _release_lookups(node, edit, rewriter)
                 _drop_implied_control_inputs(node, rewriter)
             if node.op == "NoOp":
                 _dissolve_no_op(node)
@@ -49,6 +50,18 @@ def _skip_idle_control_inputs(node: Node, edit: Transaction) -> None:
         for other in further:
             graph.add_control_edge(other, node)
         edit.remove_if_unused([source])
+
+
+def _release_lookups(node: Node, edit: Transaction, rewriter: Rewriter) -> None:
+    """A function's end waits for a lookup in a variable. Once frozen, it is work like any other."""
+    function = node.graph.function
+    is_result = node.op == "Identity" and all(user.op == "_Retval" for user in node.consumers)
+    if function and (is_result or node is function.effects):
+        for source in list(node.control_inputs):
+            if source.op in ops.GATHERS and source.is_pure and source.output.uses:
+                node.graph.remove_control_edge(source, node)
+                edit.wait_for(node, rewriter.anchors.above(source))
+                rewriter.anchors.forget()
 
 
 def _drop_implied_control_inputs(node: Node, rewriter: Rewriter) -> None:

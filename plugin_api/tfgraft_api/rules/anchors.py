@@ -106,7 +106,19 @@ class Anchors:
                     seen.add(source)
                 else:
                     need(self.of(value))
-        return self.not_implied(needed, kept) if needed else []
+        missing = self.not_implied(needed, kept) if needed else []
+        return [each for each in missing if self.not_implied(self._members(each), kept)]
+
+    def _members(self, anchor: Anchor) -> list[Anchor]:
+        """The anchor, or the many that it only stands for: waiting for it would keep it alive."""
+
+        def groups(anchors: Iterable[Anchor]) -> list[Node]:
+            plain = (each for each in anchors if isinstance(each, Node) and each.is_pure)
+            return [n for n in plain if not _is_anchor(n) and len(self.above(n)) > _MOST_PER_NODE]
+
+        found = reachable(groups([anchor]), lambda node: groups(self.above(node)), _SEARCH_STEPS)
+        members = [each for node in found for each in self.above(node) if each not in found]
+        return members or [anchor]
 
     def not_implied(self, wanted: Iterable[Anchor], values: Iterable[Value]) -> list[Anchor]:
         """Those of `wanted` that a consumer of `values` is not seen to wait for already."""
