@@ -35,7 +35,7 @@ from tfgraft_passes.layers import (
     tuned,
 )
 from tfgraft_passes.recurrent import gates, lists, lstm, projection
-from tfgraft_passes.shortcuts import empty_steps, unread_rows
+from tfgraft_passes.shortcuts import empty_steps, repeated_rows, unread_rows
 from tfgraft_passes.transformers import (
     assertions,
     attention_blocks,
@@ -96,6 +96,7 @@ PASSES = (
     BuiltinPass("rows", rows.optimize, "remapping", stage=Stage.FUSE, is_for_cpu=True),
     BuiltinPass("attention-scores", scores.optimize, "remapping", stage=Stage.FUSE),
     BuiltinPass("unread-rows", unread_rows.optimize, "remapping", stage=Stage.FUSE),
+    BuiltinPass("repeated-rows", repeated_rows.optimize, "remapping", stage=Stage.FALLBACK),
     BuiltinPass("attention-blocks", attention_blocks.optimize, "remapping", stage=Stage.FALLBACK),
     BuiltinPass("empty-steps", empty_steps.optimize, "loop_optimization", stage=Stage.FALLBACK),
     BuiltinPass("input-projection", projection.optimize, "loop_optimization", stage=Stage.FALLBACK),
