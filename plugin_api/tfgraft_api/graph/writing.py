@@ -14,6 +14,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tfgraft_api import ops
 from tfgraft_api.graph.function import ARG_DEF, EFFECTS, RESOURCE_ID, Function
 from tfgraft_api.graph.node import DO_NOT_REMOVE, Node, Value
+from tfgraft_api.graph.order import dependency_order
 from tfgraft_api.graph.shape import shape_proto
 
 if TYPE_CHECKING:
@@ -71,7 +72,9 @@ def _write_function(function: Function, proto: FunctionDef) -> None:
     proto.signature.CopyFrom(function.signature)
     for name, data in function.attrs.written:
         proto.attr[name].MergeFromString(data)
-    for node in body:
+    # The ends must not decide the order: reading moves a result's control inputs to the effects.
+    inner = (node for node in body.nodes if node.op != "_Retval" and node.name != EFFECTS)
+    for node in dependency_order(inner):
         if node.op not in ops.FUNCTION_ENDS and node.name != EFFECTS:
             write_node(node, proto.node_def.add(), spelling_in_function)
     _write_arguments(function, proto)

@@ -1,6 +1,7 @@
 """The two walks that every analysis is built on."""
 
-from tfgraft_api import bottom_up, reachable
+from tfgraft.testing import parse_graph
+from tfgraft_api import Graph, bottom_up, reachable
 
 DIAMOND = {"top": ["left", "right"], "left": ["foot"], "right": ["foot", "side"], "foot": ["top"]}
 
@@ -30,3 +31,18 @@ def test_neither_walk_recurses():
     known = {0: 0}
     assert bottom_up(50_000, lambda n: [n - 1], lambda n: known[n - 1] + 2, known) == 100_000
     assert len(reachable([50_000], lambda n: [n - 1] if n else [])) == 50_001
+
+
+def test_a_function_whose_result_waits_is_written_alike_after_reading():
+    graph = parse_graph("""
+        def f(a: float32[2]):
+            second = Cos(a)
+            first = Sin(a)
+            check = CheckNumerics(AddV2(first, second), message="m")
+            return Neg(a)
+        y = PartitionedCall([Placeholder(float32[2])], f=f)
+    """)
+    function = graph.library["f"]
+    function.body.add_control_edge(function.body["check"], function.results[0])
+    written = graph.to_graph_def()
+    assert Graph.from_graph_def(written).to_graph_def() == written
