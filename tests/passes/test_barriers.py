@@ -91,6 +91,20 @@ def test_the_result_is_right_on_the_default_runtime(text):
     assert optimized(once, graph.interface, ROUNDING)[0].to_graph_def() == once
 
 
+def test_an_empty_batch_keeps_its_length_when_it_is_split_into_heads():
+    graph = parse_graph("""
+        x = Placeholder(float32[None, None, 4])
+        batch = Placeholder(int32[()])
+        dense = BiasAdd(BatchMatMulV2(x, random(float32[4, 4])), random(float32[4]))
+        y = Neg(Reshape(dense, Pack([batch, -1, 2, 2])))
+    """)
+    once = optimized(graph.to_graph_def(), graph.interface, ROUNDING)[0].to_graph_def()
+    trial = Trial("no rows", {"x": np.ones((0, 6, 4), np.float32), "batch": np.int32(0)})
+    (got,) = run_trials(once, Plan.of(graph), [trial], grappler=True)
+    assert got["y:0"].shape == (0, 6, 2, 2)
+    assert optimized(once, graph.interface, ROUNDING)[0].to_graph_def() == once
+
+
 @pytest.mark.parametrize(
     "fed",
     [

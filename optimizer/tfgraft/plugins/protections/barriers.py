@@ -7,6 +7,7 @@ that we turn into a constant, or by a spelling that we change.
 from tfgraft.plugins.protections.spellings import plain, scaling
 from tfgraft.transforms.barrier import add_barrier
 from tfgraft_api import Graph, Node, Value, analysis, ancestors, ops
+from tfgraft_api.graph.node import DO_NOT_REMOVE
 
 _SUMS = ("Add", "AddV2", "AddN")
 _INVOLUTIONS = ("Neg", "Reciprocal", "Conj", "Invert", "LogicalNot")
@@ -24,6 +25,7 @@ def add_barriers(graph: Graph) -> None:
     _shield_unsigned_differences(graph)
     _shield_biases(graph)
     _shield_fetched_involutions(graph)
+    _shield_inferred_sizes(graph)
 
 
 def _shield_switch_ports(graph: Graph) -> None:
@@ -99,6 +101,23 @@ def _involution(value: Value) -> str | None:
     first = value.inputs[0]
     is_zero = first.constant.is_all(0) if first.constant else first.op in ("ZerosLike", "Fill")
     return "Neg" if is_zero else None
+
+
+def _shield_inferred_sizes(graph: Graph) -> None:
+    """Grappler merges two reshapes. But beside an empty batch, -1 depends on the shape between."""
+    for outer in graph.find("Reshape"):
+        source, target = outer.inputs
+        if target.op in ("Pack", "ConcatV2") and _is_reshaped(source):
+            sizes = target.inputs[: -1 if target.op == "ConcatV2" else None]
+            known = [size.constant.array for size in sizes if size.constant]
+            if len(known) < len(sizes) and any((each == -1).any() for each in known):
+                add_barrier(source, [(outer, 0)])
+
+
+def _is_reshaped(value: Value) -> bool:
+    while value.op == "Identity" and DO_NOT_REMOVE not in value.node.annotations:
+        value = value.inputs[0]
+    return value.op == "Reshape"
 
 
 def _shield_padded_channels(graph: Graph) -> None:
