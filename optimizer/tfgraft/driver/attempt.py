@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -34,7 +34,7 @@ from tfgraft.transforms.converting import Conversion
 from tfgraft.transforms.outputs import drop_other_outputs
 from tfgraft.transforms.specializing import specialize
 from tfgraft.transforms.transform import Transform
-from tfgraft_api import Accuracy, Code, Event, Lossy, Settings, StatusError, ops
+from tfgraft_api import Accuracy, Code, Event, Graph, Lossy, Settings, StatusError, ops
 from tfgraft_api.analysis.provenance import link_arguments
 from tfgraft_api.graph.node import GUARD_SUFFIX
 
@@ -56,6 +56,7 @@ class Attempt:
     """The compiled plugins that had a hand in the result."""
     frozen_variables: list[str]
     dropped_functions: list[str]
+    compressed_weights: list[str]
     guarded_inputs: dict[str, bool]
     """For each, whether its guard checks a size, and not only the rank."""
     decisions: list[Decision]
@@ -116,7 +117,12 @@ def attempt(
 
     # Writing adds a saver and the like, of which these must not speak.
     notes = [*chain(*map(release_notes, model.libraries)), *portability.notes(options)]
-    guarded_inputs = _guarded_inputs(model)
+    inner = _loops_and_branches(model)
+    guarded_inputs = _guarded_inputs(graph for graph in model.graphs if graph not in inner)
+    if any(_guarded_inputs(inner).values()):
+        notes.append("Shape check added in a loop or branch, so inputs need their declared sizes.")
+    elif _guarded_inputs(inner):
+        notes.append("Rank check added in a loop or branch, so inputs need their declared rank.")
     manager.run_pass(Transform("writing", partial(_write, conversion, staging)))
 
     for history, meta_graph in zip(histories, model.meta_graphs, strict=True):
@@ -138,6 +144,7 @@ def attempt(
         libraries=libraries,
         frozen_variables=model.frozen_variables,
         dropped_functions=model.dropped_functions,
+        compressed_weights=model.compressed_weights,
         guarded_inputs=guarded_inputs,
         decisions=tuner.decisions,
         notes=[*model.notes, *schedule.notes, *notes],
@@ -177,8 +184,18 @@ def _with_way_out(schedule: Schedule) -> Iterator[None]:
         raise
 
 
-def _guarded_inputs(model: Model) -> dict[str, bool]:
-    guards = (node for graph in model.graphs for node in graph.find("EnsureShape"))
+def _loops_and_branches(model: Model) -> set[Graph]:
+    """Their bodies, and all that those call. A user feeds none of their arguments."""
+    found = set()
+    for library in model.libraries:
+        nodes = (n for graph in library.graphs for n in graph.find(*ops.LOOPS, *ops.CONDITIONALS))
+        called = library.reachable(name for node in nodes for name in node.functions)
+        found |= {function.body for function in map(library.get, called) if function}
+    return found
+
+
+def _guarded_inputs(graphs: Iterable[Graph]) -> dict[str, bool]:
+    guards = (node for graph in graphs for node in graph.find("EnsureShape"))
     found: dict[str, bool] = {}
     for node in guards:
         if name := node.name.rpartition(GUARD_SUFFIX)[0]:

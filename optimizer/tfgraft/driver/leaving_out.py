@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from tfgraft.driver.float_layers import CostlyWeightsError, keeping_in_float
 from tfgraft.model.model import Format
 from tfgraft.model.options import Options
 from tfgraft.plugins.manager import TransformError
@@ -35,21 +36,25 @@ class BuiltInPassError(StatusError):
 
 @dataclass
 class LeftOut:
-    """The passes that one run does without."""
+    """What one run does without: passes, and the compression of some weights."""
 
     notes: dict[str, str] = field(default_factory=dict)
     """For each, by name, the summary's line."""
+    float_weights: list[str] = field(default_factory=list)
 
     def applied_to(self, options: Options, passes: Schedule) -> tuple[Options, Schedule]:
         if "freezing" in self.notes:
             options = replace(options, keep_variables=True)
-        return options, passes.without(self.notes)
+        return options, keeping_in_float(passes.without(self.notes), self.float_weights)
 
     def until_right(self, work: Callable[[], T]) -> T:
-        """Do the work again, without each pass that it finds at fault."""
+        """Do the work again, without each pass or weight that it finds at fault."""
         while True:
             try:
                 return work()
+            except CostlyWeightsError as error:
+                self.float_weights += error.names
+                continue
             except BuiltInPassError as error:
                 if error.name in self.notes:
                     raise

@@ -66,6 +66,8 @@ class Report:
     seconds: float
     explanations: list[Explanation] = field(default_factory=list)
     """For the nodes that `explain` names."""
+    float_weights: list[str] = field(default_factory=list)
+    """Those that `--weights` left in float32 to meet the tolerance, the costliest first."""
     targets: list[Target] = field(default_factory=list)
     """The device that each meta graph of the result is for."""
 

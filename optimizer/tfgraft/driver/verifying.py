@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ from typing import NoReturn, Self
 
 from tfgraft.driver.attempt import Attempt
 from tfgraft.driver.costliest import MOST_NAMED, costliest
+from tfgraft.driver.float_layers import CostlyWeightsError, keeping_in_float, weights_to_keep
 from tfgraft.driver.kernels import check_kernels
 from tfgraft.driver.leaving_out import BuiltInPassError
 from tfgraft.driver.lossless import lossy_roots, with_loss_at, without_loss
@@ -131,14 +132,18 @@ class AttemptVerifier:
         return self._verifier(attempt.lossy).check(model, attempt.libraries)
 
     def _verifier(self, promises: Mapping[Pass, Lossy]) -> Verifier:
-        """Where a pass is lossy, `--tolerance` speaks of that pass alone."""
+        """Where a pass is lossy, `--tolerance` and the metric speak of that pass alone."""
         lossy = loss_of(promises.values())
-        tolerance = None if self._has_lossy_pass and not lossy else self._options.tolerance
+        options = self._options
+        if self._has_lossy_pass and not lossy:
+            options = replace(options, tolerance=None, metric=None)
         is_compressed = any(not isinstance(each, Plugin) for each in promises)
         weights = self._options.weights if is_compressed else None
-        if (key := (lossy, tolerance, weights)) not in self._verifiers:
+        if (
+            key := (lossy, options.tolerance, bool(options.metric), weights)
+        ) not in self._verifiers:
             self._resources.close()  # One at a time: each keeps a copy of the model loaded.
-            options = replace(self._options, tolerance=tolerance, weights=weights)
+            options = replace(options, weights=weights)
             verifier = self._resources.enter_context(Verifier(self._original, options, lossy))
             self._verifiers = {key: verifier}
         return self._verifiers[key]
@@ -169,6 +174,8 @@ class AttemptVerifier:
         if culprit in attempt.lossy:
             if isinstance(culprit, Plugin):
                 evidence += self._costliest_edits(attempt, culprit, found)
+            elif kept := weights_to_keep(attempt.compressed_weights, partial(self._try, attempt)):
+                raise CostlyWeightsError(kept)
             raise _loses_too_much(culprit, found, evidence, self._options)
         if attempt.schedule.is_built_in(culprit):
             raise BuiltInPassError(culprit.name, _CHANGED_RESULTS, evidence)
@@ -177,6 +184,12 @@ class AttemptVerifier:
             f"{culprit} changes the model's results:\n  {evidence}\n"
             f"  Nothing was written. To go on without this plugin, add --skip {culprit.name}.",
         )
+
+    def _try(self, attempt: Attempt, in_float: Collection[str], *, is_quick: bool) -> Verification:
+        with self._attempt_with(attempt, keeping_in_float(attempt.schedule, in_float)) as trial:
+            announce("Finding the weights that must stay in float")
+            verifier = self._verifier(attempt.lossy)
+            return verifier.check(trial.with_references[0], trial.libraries, is_quick=is_quick)
 
     def _costliest_edits(self, attempt: Attempt, plugin: Plugin, found: Verification) -> str:
         if not (roots := lossy_roots(attempt, plugin)):

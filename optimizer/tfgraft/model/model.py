@@ -111,6 +111,8 @@ class Model(ABC):
     meta_graphs: list[MetaGraph]
     frozen_variables: list[str] = field(default_factory=list)
     dropped_functions: list[str] = field(default_factory=list)
+    compressed_weights: list[str] = field(default_factory=list)
+    """Each by the name of its first constant."""
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -133,7 +133,7 @@ def schedule(options: Options) -> Schedule:
     known = [*every, *skipped, *(plugin.name for plugin in others)]
     _check_names(options.skip, known, "pass or plugin")
     registry.check_options(skipped)
-    transforms = [compression(options.weights)] if options.weights else []
+    transforms: list[Transform] = [compression(options.weights)] if options.weights else []
     return Schedule(declared, built_in, others, transforms).without(options.skip)
 
 

@@ -19,6 +19,7 @@ def listings(report: Report) -> dict[str, list[str]]:
     lists = {
         _FROZEN: report.frozen_variables,
         _DROPPED: report.dropped_functions,
+        "Kept in float32, as compressing them cost too much accuracy": report.float_weights,
         "Shape check added, so these inputs need their declared sizes": sized,
         "Rank check added, so these inputs need their declared rank": report.rank_checked_inputs,
         "The result needs the kernels of this library wherever it runs": report.libraries,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -28,22 +30,33 @@ _EXACT_USES = {
 }
 
 
-def compression(dtype: str) -> Transform:
-    return Transform("compressing", lambda model: _compress_all(model, dtype), _ACCURACY[dtype])
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Compression(Transform):
+    dtype: str
+    in_float: frozenset[str]
+    """The weights to leave alone, named as in `Model.compressed_weights`."""
+
+
+def compression(dtype: str, in_float: frozenset[str] = frozenset()) -> Compression:
+    apply = partial(_compress_all, dtype, in_float)
+    return Compression("compressing", apply, _ACCURACY[dtype], dtype=dtype, in_float=in_float)
 
 
 def compression_accuracy(dtype: str) -> Lossy:
     return _ACCURACY[dtype]
 
 
-def _compress_all(model: Model, dtype: str) -> None:
+def _compress_all(dtype: str, in_float: frozenset[str], model: Model) -> None:
     graphs = model.graphs
     copies: dict[Hashable, list[Node]] = defaultdict(list)
     for graph in graphs:
         graph.library.inference = INFERENCE  # For axis maps, even if no plugin has run.
         for key, node in _large(graph):
             copies[key].append(node)
-    outcomes = [_compress(nodes, dtype) for nodes in copies.values()]
+    chosen = [nodes for nodes in copies.values() if nodes[0].name not in in_float]
+    outcomes = [_compress(nodes, dtype) for nodes in chosen]
+    names = (nodes[0].name for nodes, kind in zip(chosen, outcomes, strict=True) if kind)
+    model.compressed_weights = list(dict.fromkeys(names))
     if model.format is Format.SAVED_MODEL and graphs[0].library.compatibility.is_portable:
         for nodes in copies.values():
             _keep_from_the_saver([node for node in nodes if isinstance(node.tensor, Compressed)])

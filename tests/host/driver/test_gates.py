@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 import pytest
+import tensorflow as tf
 from rich.console import Console
 from typer.testing import CliRunner
 
 import tfgraft
 from tests.host.commands import graph_def, run, write_graph
 from tests.host.model.builders import MODELS
+from tests.host.verification.models import save_v2
 from tfgraft.cli.commands import app
 from tfgraft.execution.figures import Timing
 from tfgraft.execution.timing import Budget
@@ -53,6 +55,18 @@ def test_a_slower_result_says_so_first():
     with (console := Console(width=200)).capture() as output:
         console.print(render_report(replace(report, speed=speed)))
     assert output.get().startswith("Slower: a call of the result takes 25% longer")
+
+
+def test_a_loops_variables_are_not_listed_as_inputs(tmp_path):
+    def step(count, state, fixed):
+        return count + 1, tf.tanh(state) * tf.cast(tf.shape(fixed)[1], tf.float32), fixed
+
+    def loop(x):
+        return tf.while_loop(lambda count, *_: count < tf.size(x), step, [0, x, x])[1]
+
+    report = tfgraft.optimize(save_v2(tmp_path, loop), verify=False).report
+    assert set(report.guarded_inputs) <= {"x"}
+    assert "check added in a loop" in " ".join(report.notes)
 
 
 def test_a_log_has_whole_names_and_no_list_of_variables(tmp_path):

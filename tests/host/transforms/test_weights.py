@@ -37,6 +37,19 @@ def test_too_much_error_fails_and_says_how_much():
         compress(DENSE, weights(64, 64), "int8", tolerance=1e-4)
 
 
+def test_only_the_layers_that_cost_too_much_stay_in_float():
+    layers = {f"w{index}": weights(64, 64, seed=index) / 8 for index in range(6)}
+    for name in ("w1", "w4"):  # One huge row, on which nothing arrives, leaves the rest few levels.
+        layers[name][0] = 100
+    text = "x = Placeholder(float32[None, 64]); y0 = Identity(x)"
+    for index, name in enumerate(layers):
+        text += f"; y{index + 1} = MatMul(Mul(y{index}, mask), {name})"
+    model = graph(text, mask=np.float32(np.arange(64) > 0), **layers)
+    report = tfgraft.optimize(model, weights="int8", passes=[]).report
+    assert "Large weights: 4 as int8." in report.notes
+    assert report.verification.status == "verified"
+
+
 def test_samples_are_not_advised_to_one_who_gave_them():
     with pytest.raises(StatusError, match=r"Raise --tolerance to accept it\.$"):
         compress(DENSE, weights(64, 64), "int8", tolerance=1e-4, samples={"x": weights(2, 64)})
