@@ -10,7 +10,7 @@ import typer
 
 from tfgraft.model.options import Options
 
-_PATHS = ("plugins", "op_library")
+_PATHS = ("plugins", "op_library", "samples")
 """These may hold a comma."""
 
 
@@ -119,14 +119,10 @@ Rename = Annotated[
 Weights = Annotated[
     WeightType | None, flag("--weights", "Store large weights compactly (lossy).", SPECIALIZE)
 ]
-Samples = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="FILE.npz", help="Inputs to verify and time with.", rich_help_panel=CHECKS
-    ),
-]
+_REQUESTS = "Your requests: TFRecord, JSON, CSV, NumPy, text, or a folder. May be repeated."
+Samples = Annotated[list[Path] | None, flag("--samples", _REQUESTS, CHECKS, "PATH")]
 WorkloadSamples = Annotated[
-    Path | None, typer.Option("--samples", metavar="FILE.npz", help="The inputs of one call.")
+    list[Path] | None, typer.Option("--samples", metavar="PATH", help=_REQUESTS)
 ]
 WorkloadShapes = Annotated[
     list[str] | None,

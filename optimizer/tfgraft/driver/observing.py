@@ -15,7 +15,8 @@ from tfgraft.model.options import Options
 from tfgraft.verification.binding import renamed_tensor
 from tfgraft.verification.entry_points import declared_entries
 from tfgraft.verification.initializers import setup_steps
-from tfgraft.verification.samples import by_tensor, read_samples, with_assumptions, with_samples
+from tfgraft.verification.samples import by_tensor, fitted_to, with_assumptions
+from tfgraft.verification.traffic import read_samples
 from tfgraft_api import Graph, Value
 
 
@@ -28,19 +29,31 @@ class Observer:
     model: Model
 
     def __call__(self, graph: Graph, values: Sequence[Value]) -> Observed:
-        library, options = graph.library, self.options
-        stored = choose_meta_graphs(self.original, options)[self.model.libraries.index(library)]
-        samples, requests = read_samples(options.samples), []
-        if not samples:
+        library = graph.library
+        stored = choose_meta_graphs(self.original, self.options)[
+            self.model.libraries.index(library)
+        ]
+        if not (samples := read_samples(self.original, self.options)):
             return iter(())
-        index, options = GraphIndex(stored.graph_def), by_tensor(options, stored)
-        entries = declared_entries(self.original, stored, index, options)
-        for entry in with_samples([with_assumptions(e, options) for e in entries], samples)[0]:
-            if feeds := {str(i.tensor): i.value for i in entry.inputs if i.is_sampled}:
-                requests.append(Request(feeds, list(entry.outputs.values())))
+        index, options = GraphIndex(stored.graph_def), by_tensor(self.options, stored)
+        declared = declared_entries(self.original, stored, index, options)
+        entries = {each.name: with_assumptions(each, options) for each in reversed(declared)}
+        requests = []
+        for sample in samples.calls:
+            entry = entries.get(sample.entry) if sample.entry is not None else None
+            if entry and (fitted := fitted_to(entry, sample)):
+                feeds = {
+                    str(i.tensor): fitted.feeds[i.key]
+                    for i in entry.inputs
+                    if i.key in fitted.feeds
+                }
+                requests.append(
+                    self._renamed(
+                        Request(feeds, [*entry.outputs.values(), *entry.targets]), library.main
+                    )
+                )
         steps = setup_steps(self.original, stored, index, options)
-        renamed = [self._renamed(each, library.main) for each in requests[:1]]
-        return observe(graph, values, renamed, LoadSpec(self.original, stored, steps, 0))
+        return observe(graph, values, requests, LoadSpec(self.original, stored, steps, 0))
 
     def _renamed(self, request: Request, main: Graph) -> Request:
         def name(old: str) -> str:

@@ -37,6 +37,7 @@ from tfgraft.runtime.scratch import Scratch
 from tfgraft.runtime.shortages import NO_MEMORY
 from tfgraft.verification import Verification
 from tfgraft.verification.predictions import check_export, with_predict
+from tfgraft.verification.traffic import with_samples_read
 from tfgraft.verification.workloads import find_workloads
 from tfgraft_api import Code, Event, StatusError
 from tfgraft_api.ops.declared import declaring_together
@@ -67,7 +68,7 @@ class Optimization:
         return [Explainer(self.original, each, self.written) for each in self._histories]
 
     def workloads(self) -> list[Workload]:
-        """One call of the original, and the same of the result. Raises `StatusError`."""
+        """The timed calls of the original, and the same of the result. Raises `StatusError`."""
         if self._options is None:
             message = "This result's plugins or samples could not be pickled with it."
             raise StatusError(Code.FAILED_PRECONDITION, message)
@@ -124,7 +125,7 @@ def run(
         ExitStack() as cleanup,
     ):
         staging = cleanup.enter_context(Staging(original, target, out, force=force, reads=reads))
-        result = _stage_result(original, options, out, staging, dumps)
+        result = _stage_result(original, with_samples_read(original, options), out, staging, dumps)
         if options.html is not None:
             announce("Drawing the graphs")
             assert draw, "whoever offers the page passes this"

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfgraft.execution import tracing
-from tfgraft.execution.figures import Timing
+from tfgraft.execution.figures import Mix, Timing
 from tfgraft.execution.graph_index import GraphIndex
 from tfgraft.execution.loaders import Loader
 from tfgraft.execution.stopwatch import clock_name
@@ -23,6 +23,7 @@ from tfgraft_api import ops
 
 _MOST_SECONDS = 4.0
 _MOST_ROUNDS = 25
+_MOST_COUNTED = 16
 _GATE_SECONDS = 20.0
 """For `--min-speedup`, while the answer is open."""
 _WORTH_DROPPING_NODES = 300
@@ -52,6 +53,8 @@ class Speed:
 
     None for a call too short for them to matter, or if a trace cannot count them.
     """
+    mix: Mix | None = None
+    """If several requests were timed. `latency` is then that of the mean call."""
 
 
 def measure(workloads: Sequence[Workload], options: Options) -> Speed:
@@ -80,15 +83,19 @@ def measure(workloads: Sequence[Workload], options: Options) -> Speed:
         clock=clock_name(options.threads),
         advice=" ".join(filter(None, hints)) or None,
         skipped_arithmetic=skipped,
+        mix=runner.mix(),
     )
 
 
 def skipped_arithmetic(runner: Runner) -> float | None:
     """Of the original's and the result's workloads, once they have started up."""
     with suppress(RunError):
-        before, after = (runner.call(tracing.flops_of_call, position=each) for each in (0, 1))
-        if before and after is not None:
-            return 1 - after / before
+        before, after = (
+            runner.call_each(tracing.flops_of_call, position=each, most=_MOST_COUNTED)
+            for each in (0, 1)
+        )
+        if None not in (*before, *after) and any(before):
+            return 1 - sum(filter(None, after)) / sum(filter(None, before))
     return None
 
 

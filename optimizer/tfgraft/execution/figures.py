@@ -33,6 +33,23 @@ class Spread:
 
 
 @dataclass(frozen=True)
+class Mix:
+    """How the seconds of two models, A and B, are spread over several requests."""
+
+    calls: int
+    a_median: float
+    a_p95: float
+    b_median: float
+    b_p95: float
+
+    @classmethod
+    def of(cls, *turns: Sequence[Sequence[float]]) -> Mix:
+        """Each has the seconds of every request in every round. A request counts as its median."""
+        a, b = (np.quantile(np.median(each, axis=0), [0.5, 0.95]).tolist() for each in turns)
+        return cls(len(turns[0][0]), *a, *b)
+
+
+@dataclass(frozen=True)
 class Timing:
     """Two models, A and B, that took turns."""
 

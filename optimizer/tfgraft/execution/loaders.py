@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
+from operator import length_hint
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -234,7 +235,7 @@ def run(source: ModelFolder, request: Request, max_bytes: int) -> Arrays:
 
 
 def size_of(array: NDArray[Any]) -> int:
-    return array.nbytes + (sum(map(len, array.flat)) if array.dtype == object else 0)
+    return array.nbytes + (sum(map(length_hint, array.flat)) if array.dtype == object else 0)
 
 
 def describe(source: ModelFolder, names: Sequence[str]) -> dict[str, tuple[int, Dims]]:

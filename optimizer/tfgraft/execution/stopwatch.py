@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,19 +39,22 @@ def start_up(source: ModelFolder, request: Request, loader: Loader) -> float:
     return clock() - started
 
 
-def turn(source: ModelFolder, request: Request, at_least: float, clutter_bytes: int) -> float:
-    """The median seconds of a few calls in a row, or of one slow call."""
+def turn(
+    source: ModelFolder, requests: Sequence[Request], at_least: float, clutter_bytes: int
+) -> list[float]:
+    """For each request, the median seconds of a few calls, or of one if they are slow or many."""
     clock, clutter = _clock(source), _clutter(clutter_bytes)
     seconds: list[float] = []
     with loaders.plain_errors():
-        call = loaders.loaded(source).bind(request)
+        calls = list(map(loaders.loaded(source).bind, requests))
         began = time.monotonic()
         while not seconds or not _is_enough(len(seconds), time.monotonic() - began, at_least):
-            clutter.max()
-            started = clock()
-            call()
-            seconds.append(clock() - started)
-    return statistics.median(seconds)
+            for call in calls:
+                clutter.max()
+                started = clock()
+                call()
+                seconds.append(clock() - started)
+    return [statistics.median(seconds[at :: len(calls)]) for at in range(len(calls))]
 
 
 def _is_enough(calls: int, elapsed: float, at_least: float) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 import sys
 import time
@@ -13,7 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfgraft.execution import loaders, stopwatch
-from tfgraft.execution.figures import Timing
+from tfgraft.execution.figures import Mix, Timing
 from tfgraft.execution.sandbox import LOAD_TIMEOUT_FACTOR, Failure, Sandbox, unload
 from tfgraft.execution.workload import Workload
 from tfgraft.runtime.progress import counting, lasting
@@ -22,7 +23,7 @@ from tfgraft_api import Code, StatusError
 
 T = TypeVar("T")
 Times: TypeAlias = list[list[float]]
-"""For each workload, its seconds in every round."""
+"""For each workload, its mean seconds for a call in every round."""
 
 _MOST_OVERHEAD = 0.75
 """As a share of the shortest call. What is left must stand out from the noise."""
@@ -72,6 +73,8 @@ class Runner:
     def __init__(self, workloads: Sequence[Workload], sandboxes: Sequence[Sandbox]) -> None:
         self._workloads = workloads
         self._sandboxes = sandboxes
+        self._turns: list[list[list[float]]] = [[] for _ in workloads]
+        """For each workload and round, the seconds of each request."""
 
     def start_ups(self) -> Times:
         """Load each and make its first call. This comes before all else."""
@@ -83,16 +86,33 @@ class Runner:
         """Reading `clutter_bytes` before each call does to the caches what other layers would."""
 
         def turn(position: int) -> float:
-            return self.call(stopwatch.turn, turn_seconds, clutter_bytes, position=position)
+            requests = self._workloads[position].requests
+            seconds = self._attempt(position, stopwatch.turn, requests, turn_seconds, clutter_bytes)
+            self._turns[position].append(seconds)
+            return statistics.fmean(seconds)
 
         return self._take_turns(turn, budget)
 
+    def mix(self) -> Mix | None:
+        """Of the first two workloads, after `latencies`. None if they have one request."""
+        return Mix.of(*self._turns[:2]) if self._workloads[0].requests[1:] else None
+
     def call(self, function: Callable[..., T], *args: Any, position: int = 0) -> T:
-        """Call `function(source, request, *args)` where that workload is loaded."""
+        """Call `function(source, request, *args)` for that workload's typical request."""
+        return self._attempt(position, function, self._workloads[position].request, *args)
+
+    def call_each(
+        self, function: Callable[..., T], *args: Any, position: int = 0, most: int = sys.maxsize
+    ) -> list[T]:
+        """The same for each of its requests, or for the `most` that are evenly spaced."""
+        requests = self._workloads[position].requests
+        chosen = requests[:: math.ceil(len(requests) / most)]
+        return [self._attempt(position, function, request, *args) for request in chosen]
+
+    def _attempt(self, position: int, function: Callable[..., T], *args: Any) -> T:
         workload, sandbox = self._workloads[position], self._sandboxes[position]
         timeout_factor = LOAD_TIMEOUT_FACTOR * workload.timeout_factor
-        arguments = (sandbox.source, workload.request, *args)
-        outcome = sandbox.attempt(function, *arguments, timeout_factor=timeout_factor)
+        outcome = sandbox.attempt(function, sandbox.source, *args, timeout_factor=timeout_factor)
         if isinstance(outcome, Failure):
             raise RunError(position, outcome)
         return outcome

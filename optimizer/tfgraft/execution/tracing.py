@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import tensorflow as tf
@@ -86,6 +88,29 @@ def trace(source: ModelFolder, request: Request, seconds: float) -> list[Kernel]
         kernels[node.name].runs += 1
         kernels[node.name].cost += _cost(node, inputs, outputs)
     return list(kernels.values())
+
+
+def averaged(traces: Sequence[Sequence[Kernel]]) -> list[Kernel]:
+    """Each kernel in the mean call of several. It keeps the shapes that it had first."""
+    by_name = defaultdict(list)
+    for kernel in chain(*traces):
+        by_name[kernel.name].append(kernel)
+
+    def mean(figures: Iterable[float | None]) -> float:
+        return sum(filter(None, figures)) / len(traces)
+
+    return [
+        replace(
+            runs[0],
+            seconds=mean(each.seconds for each in runs),
+            runs=math.ceil(mean(each.runs for each in runs)),
+            cost=Cost(
+                round(mean(each.cost.flops for each in runs)),
+                round(mean(each.cost.bytes for each in runs)),
+            ),
+        )
+        for runs in by_name.values()
+    ]
 
 
 def flops_of_call(source: ModelFolder, request: Request) -> int | None:

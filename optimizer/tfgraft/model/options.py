@@ -12,10 +12,14 @@ from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from tfgraft.model.samples import Samples
+
 if TYPE_CHECKING:
     from tfgraft_api import InitGraph
 
 PathLike: TypeAlias = str | os.PathLike[str]
+SampleSource: TypeAlias = PathLike | Mapping[str, Any] | Iterable[Any] | Samples
+"""A file or folder, a request by its inputs' names, a `tf.data.Dataset`, or a list of those."""
 PluginSource: TypeAlias = "InitGraph | PathLike"
 Metric: TypeAlias = Callable[[Mapping[str, Any], Mapping[str, Any]], float]
 """A score of the result's outputs, given the original's first."""
@@ -44,7 +48,7 @@ class VerifyOptions:
     weights: Literal["float16", "int8"] | None = None
 
     # Checking.
-    samples: PathLike | Mapping[str, Any] | None = None
+    samples: SampleSource | None = None
     tolerance: float | None = None
     metric: Metric | None = None
     exact: bool = False
@@ -150,7 +154,12 @@ class Options(VerifyOptions):
 
     def files(self) -> list[Path]:
         """The samples, plugins and op libraries that are given as files."""
-        given = [self.samples, *self.plugins, *self.op_library]
+        samples = self.samples.paths if isinstance(self.samples, Samples) else self.samples
+        given = [
+            *(samples if isinstance(samples, list | tuple) else [samples]),
+            *self.plugins,
+            *self.op_library,
+        ]
         paths = [
             with_home(each).absolute() for each in given if isinstance(each, str | os.PathLike)
         ]

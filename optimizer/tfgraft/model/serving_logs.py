@@ -14,7 +14,7 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorP
 _MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
     "ModelSpec": {"name": (1, "string"), "signature_name": (3, "string")},
     "Feed": {"name": (1, "string"), "tensor": (2, "bytes")},
-    "Examples": {"examples": (1, ["bytes"])},
+    "Examples": {"examples": (1, ["bytes"]), "context": (2, "bytes")},
     "Input": {"plain": (1, "Examples"), "with_context": (2, "Examples")},
     "Task": {"model_spec": (1, "ModelSpec")},
     "Predict": {"model_spec": (1, "ModelSpec"), "feeds": (2, ["Feed"]), "fetches": (3, ["string"])},

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, ParamSpec, Protocol
+from typing import ParamSpec, Protocol
 
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tfgraft.driver.optimization import Optimization, run
 from tfgraft.driver.side_outputs import check_page, write_page
-from tfgraft.model.options import Options, PathLike, show_keywords
+from tfgraft.model.options import Options, PathLike, SampleSource, show_keywords
 from tfgraft.model.reading import Source, read_model
 from tfgraft.model.staging import output_format, publish_copy
 from tfgraft.plugins.native.op_libraries import using_op_libraries
@@ -78,7 +78,7 @@ optimize = _taking(Options)
 def profile(
     model: Source,
     *,
-    samples: PathLike | Mapping[str, Any] | None = None,
+    samples: SampleSource | None = None,
     set_shape: Mapping[str, Sequence[int | None]] | None = None,
     threads: int = 1,
     signature: str | None = None,

@@ -6,7 +6,7 @@ from rich.table import Table
 
 from tfgraft.execution.figures import Spread
 from tfgraft.report.text import plain, size
-from tfgraft.report.workload import fed, figure
+from tfgraft.report.workload import fed, figure, mix_lines
 from tfgraft.tools.benchmarking.figures import Benchmark
 
 
@@ -19,9 +19,12 @@ def render_benchmark(benchmark: Benchmark) -> RenderableType:
         table.add_row(label, *seconds, _spread(timing.speedup, 1))
     ratio = figure(benchmark.a_bytes / benchmark.b_bytes)
     table.add_row("size", size(benchmark.a_bytes), size(benchmark.b_bytes), ratio)
-    call = fed(benchmark.inputs, benchmark.signature, benchmark.threads)
+    calls = benchmark.mix.calls if benchmark.mix else 1
+    call = fed(benchmark.inputs, benchmark.signature, benchmark.threads, calls)
     return Group(
         table,
+        *map(plain, mix_lines(benchmark.mix)),
+        *map(plain, benchmark.samples.lines if benchmark.samples else ()),
         plain(f"{call}, through {benchmark.loader}."),
         plain(
             f"Medians and quartiles of {benchmark.latency.rounds} rounds and "

@@ -56,7 +56,8 @@ def headline(profile: Profile) -> str:
 
 
 def setting(profile: Profile) -> str:
-    return f"{fed(profile.inputs, profile.signature, profile.threads)}."
+    called = fed(profile.inputs, profile.signature, profile.threads, profile.calls)
+    return " ".join([f"{called}.", *(profile.samples.lines if profile.samples else ())])
 
 
 def tables(profile: Profile, most: int) -> dict[str, list[Row]]:

@@ -2,7 +2,7 @@
 
 from tfgraft.driver.speed import Speed
 from tfgraft.execution.figures import Timing
-from tfgraft.report.workload import duration, fed
+from tfgraft.report.workload import duration, fed, mix_lines
 
 _NOTICEABLE_SECONDS = 0.05
 """Start-up is timed once, which cannot tell a smaller gap from chance."""
@@ -23,12 +23,14 @@ def speed_lines(speed: Speed) -> list[str]:
     latency, start_up = speed.latency, speed.start_up
     gap = abs(start_up.a_seconds.median - start_up.b_seconds.median)
     start_up_change = change(start_up) if gap >= _NOTICEABLE_SECONDS else None
+    calls = speed.mix.calls if speed.mix else 1
     guessed = " These sizes are a guess: --samples gives yours." if speed.sizes_are_guessed else ""
     return [
         f"Latency   {_both(latency)}: {change(latency) or _no_change(latency)}",
+        *mix_lines(speed.mix),
         f"Start-up  {_both(start_up)}: {start_up_change or 'about the same'}",
         *_skipped(speed.skipped_arithmetic or 0),
-        f"{fed(speed.inputs, speed.signature, speed.threads)}.{guessed}",
+        f"{fed(speed.inputs, speed.signature, speed.threads, calls)}.{guessed}",
         *([speed.advice] if speed.advice else []),
     ]
 

@@ -24,6 +24,7 @@ def render_verification(verification: Verification, with_errors: bool = True) ->
         Text.assemble((f"{title}: ", style), plain(verification.summary))
     ]
     lines += map(plain, verification.problems[1:_MOST_ROWS])
+    lines += map(plain, verification.samples.lines if verification.samples else ())
     if with_errors and verification.outputs:
         lines.append(_error_table(verification))
     if with_errors and _only_the_runtime_differs(verification):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from tfgraft.execution.figures import Mix
 from tfgraft.model.formatting import counted, show_shape, some
 
 
@@ -24,7 +25,18 @@ def shapes(inputs: Mapping[str, Sequence[int | None]]) -> str:
     return some([f"{key} {show_shape(shape)}" for key, shape in inputs.items()]) or "nothing"
 
 
-def fed(inputs: Mapping[str, list[int]], signature: str | None, threads: int) -> str:
+def fed(
+    inputs: Mapping[str, list[int]], signature: str | None, threads: int, calls: int = 1
+) -> str:
     """A sentence without its full stop."""
     called = f'the signature "{signature}"' if signature else "the graph"
-    return f"Fed {shapes(inputs)} to {called}, on {counted(threads, 'thread')}"
+    mix = f"a mix of {calls} calls, such as {shapes(inputs)}," if calls > 1 else shapes(inputs)
+    return f"Fed {mix} to {called}, on {counted(threads, 'thread')}"
+
+
+def mix_lines(mix: Mix | None) -> list[str]:
+    if mix is None:
+        return []
+    median = f"{duration(mix.a_median)} -> {duration(mix.b_median)}"
+    slowest = f"{duration(mix.a_p95)} -> {duration(mix.b_p95)}"
+    return [f"Requests  median {median}, 95th percentile {slowest}"]

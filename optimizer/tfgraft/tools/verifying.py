@@ -16,6 +16,7 @@ from tfgraft.runtime.worker import warm_up
 from tfgraft.verification import Verification
 from tfgraft.verification.metric import METRIC_TOLERANCE
 from tfgraft.verification.predictions import compare_with_predict, with_predict
+from tfgraft.verification.traffic import with_samples_read
 from tfgraft_api import Lossy
 
 P = ParamSpec("P")
@@ -52,6 +53,7 @@ verify = _taking(VerifyOptions)
 def _compare(original: Source, optimized: Source, options: Options) -> Verification:
     warm_up()
     first, second = read_model(original), read_model(optimized)
+    options = with_samples_read(first, options)
     predicted = [compare_with_predict(each, options) for each in (first, second)]
     baseline = Baseline(first, options, second.format)
     notes = baseline.check()

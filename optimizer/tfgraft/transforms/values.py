@@ -17,7 +17,7 @@ from tfgraft_api import Code, StatusError
 _WORDS = {"true": True, "false": False, "inf": math.inf, "nan": math.nan}
 
 
-def _fits(shape: Sequence[int | None], declared: Sequence[int | None] | None) -> bool:
+def fits(shape: Sequence[int | None], declared: Sequence[int | None] | None) -> bool:
     if declared is None:
         return True
     return len(shape) == len(declared) and all(
@@ -34,7 +34,7 @@ def narrowed(
     except TypeError:
         message = f'The shape of "{name}" must be a list of sizes, not {shape!r:.80}.'
         raise StatusError(Code.INVALID_ARGUMENT, message) from None
-    if not _fits(sizes, declared) or math.prod(size or 1 for size in sizes) >= 2**63:
+    if not fits(sizes, declared) or math.prod(size or 1 for size in sizes) >= 2**63:
         raise StatusError(
             Code.INVALID_ARGUMENT,
             f'"{name}" is declared with the shape {show_shape(declared)}, '
@@ -55,7 +55,7 @@ def to_input(
         given = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"{value!r:.80}"
         message = f'"{name}" takes {wanted}, which {given} does not fit.'
         raise StatusError(Code.INVALID_ARGUMENT, message) from None
-    if not _fits(array.shape, shape):
+    if not fits(array.shape, shape):
         message = f'"{name}" takes {wanted}, but the value has shape {show_shape(array.shape)}.'
         raise StatusError(Code.INVALID_ARGUMENT, message)
     return array

@@ -93,7 +93,7 @@ def _values(feature: Feature, encode: Encoder, material: Material) -> list[Any]:
     return list(material.random.standard_normal(size).tolist())
 
 
-def _fill(proto: feature_pb2.Feature, feature: Feature, values: list[Any]) -> None:
+def fill_feature(proto: feature_pb2.Feature, feature: Feature, values: list[Any]) -> None:
     lists = {tf.string: proto.bytes_list, tf.int64: proto.int64_list}
     lists.get(feature.dtype, proto.float_list).value.extend(values)
 
@@ -102,7 +102,7 @@ def _example(features: Features, material: Material) -> bytes:
     example = example_pb2.Example()
     for feature, encode in features.items():
         proto = example.features.feature[feature.key.decode(errors="replace")]
-        _fill(proto, feature, _values(feature, encode, material))
+        fill_feature(proto, feature, _values(feature, encode, material))
     return bytes(example.SerializeToString(deterministic=True))
 
 
@@ -115,7 +115,7 @@ def _sequence_example(features: Features, material: Material) -> bytes:
         else:
             protos = [example.context.feature[key]]
         for proto in protos:
-            _fill(proto, feature, _values(feature, encode, material))
+            fill_feature(proto, feature, _values(feature, encode, material))
     return bytes(example.SerializeToString(deterministic=True))
 
 

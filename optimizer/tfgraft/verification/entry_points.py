@@ -17,6 +17,7 @@ from tfgraft.execution.graph_index import GraphIndex, TensorName, attr_of, dims_
 from tfgraft.execution.loaders import Loader, SavedFunction
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.options import Options
+from tfgraft.model.samples import Sample
 from tfgraft.model.shapes import Dims
 from tfgraft.model.signature_defs import DEFAULT_SIGNATURE, dense_tensors, signature_names
 from tfgraft_api import ops
@@ -38,7 +39,7 @@ class Input:
     optional: bool = False
     """It has a default, so some calls leave it out."""
     value: NDArray[Any] | None = None
-    """A sample, or what it is pinned to."""
+    """The first sample, or what it is pinned to."""
     pinned: bool = False
     """The optimized model has `value` built in."""
     dense_shape: Dims = None
@@ -66,6 +67,10 @@ class EntryPoint:
     function: SavedFunction | None = None
     body: str | None = None
     """The name of that function's trace in the library."""
+    samples: tuple[Sample, ...] = ()
+    """The user's, by its keys."""
+    warm_ups: tuple[Sample, ...] = ()
+    """The requests that the model brings along."""
 
     @property
     def writes_state(self) -> bool:

@@ -25,6 +25,8 @@ class Feature:
     port: int
     """The output of the parser that holds its values."""
     is_sequence: bool = False
+    is_list: bool = False
+    """Whether a record may have several values of it."""
 
 
 def features_of(use: Use, read_variable: VariableReader) -> list[Feature]:
@@ -55,7 +57,10 @@ def _protobuf_features(use: Use, read_variable: VariableReader) -> Iterator[Feat
         ]
         for at, (key, value) in enumerate(zip(keys or _listed(node, name), values, strict=False)):
             length = lengths[at] if at < len(lengths) else _LENGTHS.get(kind, 1)
-            yield Feature(key, value.dtype, length, value.port, part == "feature_list_")
+            is_sequence = part == "feature_list_"
+            is_single = at < len(shapes) and shapes[at] is not None and shapes[at].size == 1
+            is_list = is_sequence or not is_single
+            yield Feature(key, value.dtype, length, value.port, is_sequence, is_list)
 
 
 def _listed(node: Node, attribute: str) -> list[bytes]:

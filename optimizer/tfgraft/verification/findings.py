@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import starmap
 
+from tfgraft.model.samples import SampleUse
 from tfgraft.verification.closeness import Closeness
 from tfgraft.verification.comparison import Difference, Tolerance
 from tfgraft.verification.result import (
@@ -20,9 +21,10 @@ from tfgraft.verification.result import (
 )
 
 _SAMPLES_ADVICE = (
-    "To check with inputs of your own, write them with numpy.savez(FILE, NAME=array) and add "
-    "--samples FILE.npz. The names are: {}."
+    "To check with requests of your own, add --samples FILE: a TFRecord, JSON, CSV or .npz file. "
+    "The names are: {}."
 )
+_MORE_SAMPLES_ADVICE = "Further samples, unlike these, may reach the rest. The names are: {}."
 _MAX_NAMES = 12
 
 
@@ -67,7 +69,7 @@ class Findings:
                 problem = f'"{name}" differs in {100 * share:.3g}% of its {count:,} elements.'
                 self.problems.setdefault(name, problem)
 
-    def verification(self) -> Verification:
+    def verification(self, samples: SampleUse | None = None) -> Verification:
         self.judge_changes(self.changed)
         names = [name for name in self.compared if name not in self.dull or name in self.problems]
         outputs = tuple(map(self._output_check, names))
@@ -86,7 +88,8 @@ class Findings:
             status, summary = Status.NOT_VERIFIED, _obstacle(outputs, unchecked)
         names = sorted(self.input_names)
         listed = ", ".join(names[:_MAX_NAMES]) + (", ..." if len(names) > _MAX_NAMES else "")
-        advice = _SAMPLES_ADVICE.format(listed) if names and unchecked and not problems else None
+        wording = _MORE_SAMPLES_ADVICE if samples else _SAMPLES_ADVICE
+        advice = wording.format(listed) if names and unchecked and not problems else None
         held_to, measure = self.tolerance, self.tolerance.measure
         allowed = max(held_to.of_element, held_to.of_largest, held_to.overall or 0)
         if is_left_to_metric:
@@ -94,7 +97,7 @@ class Findings:
         found = Verification(
             status, summary, outputs, unchecked, problems, advice, allowed, measure
         )
-        return replace(found, metric=self.metric)
+        return replace(found, metric=self.metric, samples=samples)
 
     def _remark(self) -> str:
         if self.metric:

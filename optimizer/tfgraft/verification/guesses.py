@@ -95,8 +95,9 @@ class Guesser:
     def dense_inputs(self) -> list[Input]:
         return [group[0] for group in _groups(self.inputs) if len(group) == 1]
 
-    def without_samples(self) -> Guesser:
-        inputs = [replace(each, value=None) if each.is_sampled else each for each in self.inputs]
+    def with_sample(self, feeds: Mapping[str, NDArray[Any]]) -> Guesser:
+        """It guesses only what those leave out."""
+        inputs = [i if i.pinned else replace(i, value=feeds.get(i.key)) for i in self.inputs]
         return replace(self, inputs=inputs)
 
     def may_mark_padding(self, wanted: Input, array: NDArray[Any]) -> bool:

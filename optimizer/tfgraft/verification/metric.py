@@ -42,7 +42,8 @@ def speaks_for(measured: EntryPoint, entry: EntryPoint) -> bool:
 def check_metric(answers: Mapping[Call, tuple[Arrays, Arrays]], options: Options) -> MetricCheck:
     """`answers` has the original's and the result's, for each call in order."""
     assert options.metric
-    original, result = (_joined([pair[side] for pair in answers.values()]) for side in (0, 1))
+    pairs = [[_real_rows(call, each) for each in pair] for call, pair in answers.items()]
+    original, result = (_joined([pair[side] for pair in pairs]) for side in (0, 1))
     baseline = _score(options.metric, original, original)
     if baseline is None:
         message = "metric gives no finite number for the original's outputs against themselves."
@@ -57,6 +58,14 @@ class _Outputs(dict[str, Any]):
         if f"{key}:0" in self:
             return self[f"{key}:0"]
         raise KeyError(f"{key} is none of the outputs: {', '.join(self)}")
+
+
+def _real_rows(call: Call, answer: Arrays) -> Arrays:
+    """Without those that were repeated to fill a fixed batch."""
+    if not (sample := call.sample):
+        return answer
+    filled = (sample.fixed_batch,)
+    return {k: a[: sample.rows] if a.shape[:1] == filled else a for k, a in answer.items()}
 
 
 def _joined(answers: Sequence[Arrays]) -> Mapping[str, Any]:

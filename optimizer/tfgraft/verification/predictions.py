@@ -16,7 +16,6 @@ from tfgraft.verification.findings import Findings
 from tfgraft.verification.judging import Judge
 from tfgraft.verification.reference import Reference, references
 from tfgraft.verification.result import Status, Verification
-from tfgraft.verification.samples import read_samples
 from tfgraft.verification.search import Call
 from tfgraft_api import Code, StatusError
 
@@ -74,7 +73,7 @@ def _differs(problem: str) -> str:
 
 def _compare(model: StoredModel, export: Export, options: Options) -> Verification:
     findings = Findings(ROUNDING)
-    with references(model, options, read_samples(options.samples)) as [reference]:
+    with references(model, options) as [reference]:
         if any(entry.is_signature for entry in reference.entries):
             _judge(reference, export, findings)
         for loader, failure in () if reference.entries else reference.failures.items():

@@ -22,11 +22,13 @@ from tfgraft.execution.sandbox import (
     Failure,
     LoadSpec,
     Sandbox,
+    bytes_in,
     unload,
 )
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.opening import choose_meta_graphs
 from tfgraft.model.options import Options
+from tfgraft.model.samples import Samples
 from tfgraft.model.target import target_of
 from tfgraft.runtime.progress import counting
 from tfgraft.runtime.worker import Worker, borrowed_worker
@@ -41,9 +43,11 @@ from tfgraft.verification.lookups import FINDS, LookupLog, Site, add_watchers, s
 from tfgraft.verification.positions import longest_sequence
 from tfgraft.verification.reach import reach_of_outputs
 from tfgraft.verification.repertoire import Effort
-from tfgraft.verification.samples import Samples, by_tensor, with_assumptions, with_samples
+from tfgraft.verification.samples import Unused, by_tensor, with_assumptions, with_samples
 from tfgraft.verification.saved_functions import saved_functions, unused_traces
+from tfgraft.verification.screening import Screening
 from tfgraft.verification.search import Call, Found, Search
+from tfgraft.verification.traffic import read_samples, read_warm_up
 from tfgraft.verification.windows import CONVOLUTIONS, add_window_checks
 from tfgraft.verification.words import known_words
 from tfgraft_api import Code, Graph, Lossy, Node, StatusError, suggestion
@@ -71,7 +75,8 @@ class Reference:
         self.graph = GraphIndex(meta_graph.graph_def)
         _check_names(self.graph, options)
         steps = setup_steps(model, meta_graph, self.graph, options)
-        sample_bytes = sum(getattr(value, "nbytes", 0) for value in samples.values())
+        self.samples = samples
+        sample_bytes = max((bytes_in(each.arrays) for each in samples.calls), default=0)
         self.spec = LoadSpec(model, meta_graph, steps, sample_bytes)
         self.timeout_factor = SAMPLE_TIMEOUT_FACTOR if samples else 1.0
         self._model = model
@@ -95,10 +100,11 @@ class Reference:
         self.failures: dict[Loader, Failure] = {}
         """Why a loader cannot load it."""
         self.entries: list[EntryPoint] = []
-        self.unused_samples: dict[str, str] = {}
+        self.unused_samples: Unused = {}
         if self._start(Loader.SESSION) or (self._has_objects and self._start(Loader.OBJECTS)):
             entries = [with_assumptions(e, options) for e in (*self._find_entries(), *functions)]
-            self.entries, self.unused_samples = with_samples(entries, samples)
+            warm_ups = read_warm_up(model, options)
+            self.entries, self.unused_samples = with_samples(entries, samples.calls, warm_ups)
 
     @property
     def has_state(self) -> bool:
@@ -146,6 +152,11 @@ class Reference:
         """The wanted one, unless only the other can run the original."""
         found = self.found(entry)
         return found.loader if wanted is found.unusable or wanted in self.failures else wanted
+
+    @property
+    def screenings(self) -> list[Screening]:
+        """What the searches so far made of the samples."""
+        return [found.screening for found in self._found.values()]
 
     def calls_so_far(self, entry: EntryPoint) -> list[Call]:
         return self._found[entry].calls if entry in self._found else []
@@ -286,9 +297,10 @@ def _watch(graph_def: GraphDef) -> None:
 
 @contextmanager
 def references(
-    model: StoredModel, options: Options, samples: Samples, lossy: Lossy | None = None
+    model: StoredModel, options: Options, lossy: Lossy | None = None
 ) -> Iterator[list[Reference]]:
     """One for each meta graph that the options choose."""
+    samples = read_samples(model, options)
     with ExitStack() as resources:
         worker = resources.enter_context(borrowed_worker())
         resources.callback(unload, worker)
@@ -300,10 +312,11 @@ def references(
         ]
         loaded = [reference for reference in opened if reference.entries]
         named = set(map(TensorName.parse, options.inputs))
-        for name in samples if loaded else ():
-            is_unused = all(name in reference.unused_samples for reference in loaded)
+        for (sample, name), reason in loaded[0].unused_samples.items() if loaded else ():
+            is_unused = all((sample, name) in reference.unused_samples for reference in loaded)
             if is_unused and not _is_idle_input(name, named, loaded):
-                raise StatusError(Code.INVALID_ARGUMENT, loaded[0].unused_samples[name])
+                where = f" This is in {sample.places[0].text}." if samples.given > 1 else ""
+                raise StatusError(Code.INVALID_ARGUMENT, reason + where)
         yield opened
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from tfgraft.model.formatting import PlainData
+from tfgraft.model.samples import SampleUse
 
 _TIE_BREAK = 1e-9
 """A metric such as recall often stays the same, while the outputs move."""
@@ -111,3 +112,6 @@ class Verification(PlainData):
         if self.status is Status.MISMATCH and all(each.matches for each in self.outputs):
             return math.inf
         return max((each.loss(self.measure) for each in self.outputs), default=0.0)
+
+    samples: SampleUse | None = None
+    """How many of the user's rows and requests were used, and how many the original rejects."""

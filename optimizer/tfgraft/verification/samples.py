@@ -2,62 +2,24 @@
 
 from __future__ import annotations
 
-import os
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
-from tfgraft.model.options import Options, PathLike, with_home
+from tfgraft.model.options import Options
+from tfgraft.model.samples import Sample
 from tfgraft.model.signature_defs import SPARSE_PARTS
 from tfgraft.transforms.values import narrowed, to_input
 from tfgraft.verification.entry_points import EntryPoint, Input
-from tfgraft_api import Code, StatusError
+from tfgraft_api import StatusError
 
-Samples = Mapping[str, Any]
+_FOR_OTHER_ENTRIES = 4
+"""The samples that an entry gets of those that were read for another."""
 
-
-def read_samples(source: PathLike | Samples | None) -> Samples:
-    if source is None or isinstance(source, Mapping):
-        return source or {}
-    if not isinstance(source, str | os.PathLike):
-        raise StatusError(
-            Code.INVALID_ARGUMENT,
-            f"samples is of the type {type(source).__name__}, which does not say what input it is "
-            'for. Give a dictionary such as {"x": array}, or the path of an .npz file.',
-        )
-    path = with_home(source)
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return _with_strings_decoded(dict(archive))
-    except OSError as error:
-        message = f"The samples {path} cannot be read: {error.strerror}."
-        raise StatusError(Code.NOT_FOUND, message) from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise StatusError(
-            Code.INVALID_ARGUMENT,
-            f"The samples {path} cannot be read: {error}. Write them with "
-            "numpy.savez(path, NAME=array), with no arrays of Python objects.",
-        ) from None
-
-
-def _with_strings_decoded(arrays: dict[str, NDArray[Any]]) -> Samples:
-    """NAME#bytes holds all of a tensor's strings, and NAME#lengths has the tensor's shape."""
-    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise ValueError("it is not an archive of arrays")
-    for name in [key.removesuffix("#bytes") for key in arrays if key.endswith("#bytes")]:
-        data, lengths = arrays.pop(f"{name}#bytes").tobytes(), arrays.pop(f"{name}#lengths", None)
-        if lengths is None or lengths.dtype.kind not in "iu" or lengths.sum() != len(data):
-            raise ValueError(f'"{name}#lengths" must add up to the size of "{name}#bytes"')
-        ends = np.cumsum(lengths).tolist()
-        strings = [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-        arrays[name] = np.array(strings, dtype=object).reshape(lengths.shape)
-    return arrays
+Unused = dict[tuple[Sample, str], str]
+"""For a name in a sample, why no input takes it."""
 
 
 def by_tensor(options: Options, meta_graph: MetaGraphDef) -> Options:
@@ -95,33 +57,64 @@ def _assumed(wanted: Input, options: Options) -> Input:
 
 
 def with_samples(
-    entries: Sequence[EntryPoint], samples: Samples
-) -> tuple[list[EntryPoint], dict[str, str]]:
+    entries: Sequence[EntryPoint], samples: Sequence[Sample], warm_ups: Sequence[Sample] = ()
+) -> tuple[list[EntryPoint], Unused]:
     """Give each sample to the inputs that it names and fits. Also say why any found none."""
-    inputs = [each for entry in entries for each in entry.inputs]
-    keys = sorted({each.key for each in inputs})
-    samples = _with_sparse_parts(samples, keys)
-    unused = {
-        name: f'The samples hold "{name}", which is no input. The inputs are: {", ".join(keys)}.'
-        for name in samples
-    }
-
-    def given(wanted: Input) -> Input:
-        for name in filter(wanted.is_named, samples):
-            try:
-                array = to_input(samples[name], name, wanted.dtype, wanted.shape)
-            except StatusError as error:
-                unused.update({name: f"A sample does not fit: {error}"} if name in unused else {})
-            else:
-                unused.pop(name, None)
-                return wanted if wanted.pinned else replace(wanted, value=array)
-        return wanted
-
-    named = [replace(entry, inputs=tuple(map(given, entry.inputs))) for entry in entries]
+    keys = sorted({each.key for entry in entries for each in entry.inputs})
+    known = ", ".join(keys)
+    unused: Unused = {}
+    taken: dict[EntryPoint, list[Sample]] = {entry: [] for entry in entries}
+    for sample in samples:
+        reasons = {
+            name: f'The samples hold "{name}", which is no input. The inputs are: {known}.'
+            for name in _with_sparse_parts(sample.feeds, keys)
+        }
+        for entry, own in taken.items():
+            fitted = fitted_to(entry, sample, reasons)
+            if fitted and (sample.entry in (None, entry.name) or len(own) < _FOR_OTHER_ENTRIES):
+                own.append(fitted)
+        unused |= {(sample, name): reason for name, reason in reasons.items()}
+    named = [_given(entry, own, warm_ups) for entry, own in taken.items()]
     return [_with_lookalikes(entry, named) for entry in named], unused
 
 
-def _with_sparse_parts(samples: Samples, keys: Sequence[str]) -> Samples:
+def fitted_to(
+    entry: EntryPoint, sample: Sample, unused: dict[str, str] | None = None
+) -> Sample | None:
+    """With the entry's keys and types. A name that fits is taken out of `unused`."""
+    if sample.is_addressed and sample.entry != entry.name:
+        return None
+    unused, feeds, batched = {} if unused is None else unused, {}, []
+    named = _with_sparse_parts(sample.feeds, [each.key for each in entry.inputs])
+    for wanted in entry.inputs:
+        tensor = None if entry.body else str(wanted.tensor)
+        for name, value in named.items():
+            if not (wanted.is_named(name) or sample.tensors.get(name, "") == tensor):
+                continue
+            try:
+                array = to_input(value, name, wanted.dtype, wanted.shape)
+            except StatusError as error:
+                unused.update({name: f"A sample does not fit: {error}"} if name in unused else {})
+                continue
+            unused.pop(name, None)
+            if not wanted.pinned:
+                feeds[wanted.key] = array
+                batched += [wanted.key] if name in sample.batched else []
+            break
+    return replace(sample, feeds=feeds, batched=tuple(batched)) if feeds else None
+
+
+def _given(entry: EntryPoint, samples: Sequence[Sample], warm_ups: Sequence[Sample]) -> EntryPoint:
+    first = samples[0].feeds if samples else {}
+    return replace(
+        entry,
+        inputs=tuple(replace(each, value=first.get(each.key, each.value)) for each in entry.inputs),
+        samples=tuple(samples),
+        warm_ups=tuple(filter(None, (fitted_to(entry, each) for each in warm_ups))),
+    )
+
+
+def _with_sparse_parts(samples: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
     parts = {}
     for name, value in samples.items():
         if f"{name}#indices" not in keys:
@@ -136,12 +129,20 @@ def _with_sparse_parts(samples: Samples, keys: Sequence[str]) -> Samples:
 
 def _with_lookalikes(entry: EntryPoint, entries: Sequence[EntryPoint]) -> EntryPoint:
     """A saved function names its arguments its own way, so it borrows a signature's samples."""
-    if entry.body is None or any(each.value is not None for each in entry.inputs):
+    if entry.body is None or entry.samples:
         return entry
     for other in entries:
-        if _specs(other) == _specs(entry) and any(each.value is not None for each in other.inputs):
-            pairs = zip(entry.inputs, other.inputs, strict=True)
-            return replace(entry, inputs=tuple(replace(a, value=b.value) for a, b in pairs))
+        if _specs(other) == _specs(entry) and other.samples:
+            keys = {b.key: a.key for a, b in zip(entry.inputs, other.inputs, strict=True)}
+            borrowed = [
+                replace(
+                    each,
+                    feeds={keys[key]: array for key, array in each.feeds.items()},
+                    batched=tuple(keys[key] for key in each.batched),
+                )
+                for each in other.samples[:_FOR_OTHER_ENTRIES]
+            ]
+            return _given(entry, borrowed, ())
     return entry
 
 

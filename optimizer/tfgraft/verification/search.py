@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 
 from tfgraft.execution.loaders import Arrays, Loader
 from tfgraft.execution.sandbox import Cause, Failure
+from tfgraft.model.samples import Sample
+from tfgraft.runtime.progress import counting
 from tfgraft.verification import repertoire
 from tfgraft.verification.comparison import EXACT, compare, is_float, is_informative
 from tfgraft.verification.edge_cases import larger_batches, padding_cases, repetition_cases, rows_of
@@ -21,6 +24,7 @@ from tfgraft.verification.keys import KeyUses
 from tfgraft.verification.lookups import Lookup
 from tfgraft.verification.reach import Reach
 from tfgraft.verification.repertoire import Effort, large_batch
+from tfgraft.verification.screening import Screening
 from tfgraft.verification.variations import first_rows, special_cases, variations
 from tfgraft.verification.variety import Variety, is_blank
 
@@ -48,6 +52,8 @@ class Call:
     outputs: tuple[str, ...]
     is_extra: bool = False
     """The user gave samples, and this is a call of our own beside them."""
+    sample: Sample | None = None
+    """The user's rows or request in it."""
 
 
 @dataclass
@@ -68,6 +74,7 @@ class Found:
     unusable: Loader | None = None
     """One that was tried first, and cannot run the original's entry."""
     other_loader_could_help: bool = False
+    screening: Screening = field(default_factory=Screening)
 
 
 class Search:
@@ -88,6 +95,7 @@ class Search:
         self._found = Found()
         self._variety = Variety(entry.inputs, reach)
         self._is_extra = False
+        self._sample: Sample | None = None
         self._attempts = 0
         self._losses = 0
         self._tried: set[object] = set()
@@ -101,17 +109,19 @@ class Search:
         groups, covered = [tuple(self._entry.outputs)], []
         while groups:
             outputs = groups.pop()
-            if (failure := self._cover(outputs)) is None:
+            cover = self._cover_with_samples if self._entry.samples else self._cover
+            if (failure := cover(outputs)) is None:
                 covered.append(outputs)
-            elif len(outputs) > 1 and not self._is_exhausted():
+            elif len(outputs) > 1 and not self._is_exhausted() and not self._is_final(failure):
                 groups += [outputs[len(outputs) // 2 :], outputs[: len(outputs) // 2]]
             else:
                 names = outputs or self._entry.targets or ("",)
                 self._found.reasons |= dict.fromkeys(names, failure.reason)
                 self._found.samples_could_help |= failure.cause in _INPUT_RELATED
                 self._found.other_loader_could_help |= failure.cause in _LOADER_RELATED
-        if self._guesser.has_samples and self._effort.only_batch is None:
+        if self._entry.samples and self._effort.only_batch is None:
             self._join_samples(covered)
+        self._try_warm_ups(covered)
         for outputs in covered if self._effort.only_batch is None else ():
             self._try_edge_cases(outputs)
         self._conclude()
@@ -140,7 +150,52 @@ class Search:
     def _is_exhausted(self) -> bool:
         return self._attempts >= _MAX_ATTEMPTS or self._losses >= _MAX_LOSSES
 
-    def _cover(self, outputs: tuple[str, ...]) -> Failure | None:
+    def _is_final(self, failure: Failure) -> bool:
+        """A server computes all of a signature's outputs, so fewer would not help a sample."""
+        is_served = self._entry.is_signature and bool(self._entry.samples)
+        return is_served and failure.cause is Cause.REJECTED
+
+    def _cover_with_samples(self, outputs: tuple[str, ...]) -> Failure | None:
+        """The first failure, if the original accepts none. The first that it does is explored."""
+        is_covered, first_failure = False, None
+
+        def keep(sample: Sample) -> Failure | None:
+            nonlocal is_covered
+            self._guesser, self._sample = self._guesser.with_sample(sample.feeds), sample
+            attempts, failure = self._attempts, self._cover(outputs, explores=not is_covered)
+            self._attempts -= self._attempts > attempts  # The limit is for guesses.
+            is_covered |= failure is None
+            return failure
+
+        def trial(sample: Sample) -> Failure | None:
+            feeds = self._guesser.with_sample(sample.feeds).feeds(Guess(batch=sample.rows))
+            outcome = self._run(Call(self._entry, feeds, outputs))
+            self._take_lookups()
+            return outcome if isinstance(outcome, Failure) else None
+
+        for sample in counting(self._entry.samples, "sample"):
+            failure = self._found.screening.admit(sample, keep, trial)
+            first_failure = first_failure or failure
+            if self._is_exhausted() or (failure and failure.cause not in _INPUT_RELATED):
+                break
+        self._sample = None
+        return None if is_covered else first_failure
+
+    def _try_warm_ups(self, covered: Sequence[tuple[str, ...]]) -> None:
+        """They join the guesses. To be timed, one stands in where no guess was accepted."""
+        entry, effort, found = self._entry, self._effort, self._found
+        outputs, is_timed = tuple(entry.outputs), effort.only_batch is not None
+        if (entry.samples and not covered) or (is_timed and (covered or effort.only_batch != 1)):
+            return
+        for sample in entry.warm_ups[: effort.calls(len(entry.warm_ups))]:
+            self._attempts = min(self._attempts, _MAX_ATTEMPTS - 1)
+            with suppress(TooLarge):
+                self._call(self._guesser.with_sample(sample.feeds).feeds(Guess()), outputs)
+            if is_timed and found.calls:
+                found.reasons.clear()
+                return
+
+    def _cover(self, outputs: tuple[str, ...], explores: bool = True) -> Failure | None:
         """Find calls that give all of these outputs at once."""
         self._tried.clear()
         self._oversized.clear()
@@ -148,7 +203,7 @@ class Search:
         for guess in repertoire.to_be_accepted(self._guesser, self._effort, self._mentioned):
             outcome = self._attempt(guess, outputs)
             if isinstance(outcome, Call):
-                if self._effort.only_batch is None:
+                if explores and self._effort.only_batch is None:
                     self._explore(self._improved(guess, outputs), outputs)
                 return None
             first_failure = first_failure or outcome
@@ -194,7 +249,7 @@ class Search:
                 most = self._effort.calls(_MAX_VARIATIONS)
                 if not self._try_each(variations(self._guesser, feeds), outputs, most):
                     self._try_each(variations(self._guesser, call.feeds), outputs, most)
-        self._guesser = self._guesser.without_samples()
+        self._guesser = self._guesser.with_sample({})
         on_samples = set(self._compared)
         if not self._effort.brief:
             self._compared.clear()  # So that the guesses must fill the outputs too.
@@ -315,7 +370,7 @@ class Search:
             return None
         self._tried.add(identity)
         self._attempts += 1
-        call = Call(self._entry, feeds, outputs, self._is_extra)
+        call = Call(self._entry, feeds, outputs, self._is_extra, self._sample)
         results = self._run(call)
         lookups = self._take_lookups()
         if isinstance(results, Failure):

@@ -26,8 +26,9 @@ from tfgraft.verification.judging import Judge, tolerance_for
 from tfgraft.verification.other_setting import mismatch_in_other_setting
 from tfgraft.verification.reference import Reference, main_reference, references
 from tfgraft.verification.result import Verification
-from tfgraft.verification.samples import read_samples
+from tfgraft.verification.screening import use_of
 from tfgraft.verification.sides import watch_sides
+from tfgraft.verification.traffic import with_samples_read
 from tfgraft.verification.workloads import workloads_for
 from tfgraft_api import Lossy
 
@@ -53,9 +54,8 @@ class Verifier:
             lossy = compression_accuracy(options.weights)
         self._lossy = lossy
         self._original = original
-        self._options = options
+        self._options = with_samples_read(original, options)
         self._tolerance = tolerance_for(options, lossy)
-        self._samples = read_samples(options.samples)
         self._resources = ExitStack()
         warm_up()
         warm_up_other_setting()
@@ -68,7 +68,7 @@ class Verifier:
 
     @cached_property
     def _references(self) -> list[Reference]:
-        opened = references(self._original, self._options, self._samples, self._lossy)
+        opened = references(self._original, self._options, self._lossy)
         return self._resources.enter_context(opened)
 
     def check(
@@ -103,10 +103,11 @@ class Verifier:
             for loader, failure in () if reference.entries else reference.failures.items():
                 reason = f"{loader} cannot load it: {failure.reason}"
                 findings.reasons[f"{prefix}the original"] = reason
-        return findings.verification()
+        screenings = (each for reference in chosen for each in reference.screenings)
+        return findings.verification(use_of(chosen[0].samples, screenings))
 
     def workloads(self, optimized: StoredModel, libraries: Sequence[Path] = ()) -> list[Workload]:
-        """One call of the original, and of a model that passed `check`, to time them on."""
+        """The calls of the original, and of a model that passed `check`, to time them on."""
         reference = main_reference(self._references)
         return workloads_for(reference, [Candidate(reference, optimized, libraries)])
 

@@ -1,4 +1,4 @@
-"""Choose the one call that a model, and the models made from it, are timed on."""
+"""Choose the calls that a model, and the models made from it, are timed on."""
 
 from __future__ import annotations
 
@@ -6,17 +6,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tfgraft.execution.loaders import Loader
-from tfgraft.execution.sandbox import LoadSpec
-from tfgraft.execution.workload import Workload
+from tfgraft.execution.sandbox import LoadSpec, bytes_in
+from tfgraft.execution.workload import Workload, typical
 from tfgraft.model.model import StoredModel
 from tfgraft.model.options import Options
+from tfgraft.model.samples import Sample, SampleUse
 from tfgraft.model.signature_defs import DEFAULT_SIGNATURE
 from tfgraft.verification.binding import Binding, Missing, in_original
 from tfgraft.verification.candidate import Candidate
 from tfgraft.verification.entry_points import EntryPoint
 from tfgraft.verification.reference import Reference, main_reference, references
 from tfgraft.verification.repertoire import Effort
-from tfgraft.verification.samples import read_samples
+from tfgraft.verification.screening import use_of
 from tfgraft.verification.search import Call
 from tfgraft_api import Code, StatusError
 
@@ -29,12 +30,12 @@ def find_workloads(
     batch: int = 1,
     prefers_objects: bool = False,
 ) -> list[Workload]:
-    """The original's workload, then the same call of each other model.
+    """The original's workload, then the same calls of each other model.
 
     The inputs are the samples, or else seeded ones in the shapes that the options set. They are
     fed to a session, unless `prefers_objects` and `tf.saved_model.load` can call every model.
     """
-    with references(original, options, read_samples(options.samples)) as opened:
+    with references(original, options) as opened:
         reference = main_reference(opened)
         try:
             candidates = [Candidate(reference, model) for model in others]
@@ -51,7 +52,8 @@ def workloads_for(
 ) -> list[Workload]:
     entry = _choose_entry(reference, candidates)
     has_objects = all(each.spec.meta_graph.object_graph_def.nodes for each in candidates)
-    call, loader = _find_call(reference, entry, batch)
+    calls, loader, use = _find_calls(reference, entry, batch)
+    call = calls[typical([each.feeds for each in calls])]
     if has_objects and prefers_objects and Loader.OBJECTS in entry.loaders:
         loader = Loader.OBJECTS
     others_loader = loader if has_objects else Loader.SESSION
@@ -63,9 +65,9 @@ def workloads_for(
     free = [each.key for each in fed if each.shape is None or None in each.shape]
 
     def workload(spec: LoadSpec, binding: Binding, loader: Loader) -> Workload:
-        spec = replace(spec, sample_bytes=sum(array.nbytes for array in call.feeds.values()))
-        request, signature = binding.request(call), entry.name or None
-        return Workload(spec, request, loader, reference.timeout_factor, signature, shapes, free)
+        spec = replace(spec, sample_bytes=max(bytes_in(each.feeds) for each in calls))
+        requests, factor = list(map(binding.request, calls)), reference.timeout_factor
+        return Workload(spec, requests, loader, factor, entry.name or None, shapes, free, use)
 
     return [
         workload(*each) for each in [(reference.spec, in_original(entry, loader), loader), *bound]
@@ -88,15 +90,18 @@ def _choose_entry(reference: Reference, candidates: Sequence[Candidate]) -> Entr
         entries,
         key=lambda entry: (
             entry.is_signature != prefers_signatures,
-            not any(each.is_sampled for each in entry.inputs),
+            -sum(each.entry == entry.name for each in entry.samples),
+            not entry.samples,
             entry.name != DEFAULT_SIGNATURE,
             entry.writes_state,
         ),
     )
 
 
-def _find_call(reference: Reference, entry: EntryPoint, batch: int) -> tuple[Call, Loader]:
-    """Also gives the loader that ran it."""
+def _find_calls(
+    reference: Reference, entry: EntryPoint, batch: int
+) -> tuple[list[Call], Loader, SampleUse | None]:
+    """One for each sample, or one guess. Also gives the loader that ran them."""
     is_free = [
         i.value is None and (i.shape is None or i.shape[:1] == (None,)) for i in entry.inputs
     ]
@@ -105,11 +110,13 @@ def _find_call(reference: Reference, entry: EntryPoint, batch: int) -> tuple[Cal
             Code.INVALID_ARGUMENT,
             f"--batch {batch}: the model or the samples fix the first dimension of every input.",
         )
-    for call in reference.calls_so_far(entry)[:1] if batch == 1 else ():
-        if len(call.outputs) == len(entry.outputs) and not call.is_extra:
-            return call, reference.found(entry).loader  # A search would load the original again.
-    found = reference.search(entry, Effort(only_batch=batch))
-    if found.reasons or len(found.calls) != 1:
+    # A new search would load the original again.
+    is_known = batch == 1 and _timeable(entry, reference.calls_so_far(entry))
+    found = (
+        reference.found(entry) if is_known else reference.search(entry, Effort(only_batch=batch))
+    )
+    use = use_of(reference.samples, [found.screening]) if entry.samples else None
+    if not (calls := _timeable(entry, found.calls)):
         gaps = found.reasons or {"its outputs": "no one input suits them all"}
         output, reason = next(iter(gaps.items()))
         raise StatusError(
@@ -117,4 +124,13 @@ def _find_call(reference: Reference, entry: EntryPoint, batch: int) -> tuple[Cal
             f'The model cannot compute "{entry.label(output)}": {reason.removesuffix(".")}.\n'
             "  Give inputs with --samples, or choose other outputs with --outputs.",
         )
-    return found.calls[0], found.loader
+    return calls, found.loader, use
+
+
+def _timeable(entry: EntryPoint, calls: Sequence[Call]) -> list[Call]:
+    first_of: dict[Sample | None, Call] = {}
+    for call in calls:
+        if not call.is_extra:
+            first_of.setdefault(call.sample, call)
+    are_whole = all(len(call.outputs) == len(entry.outputs) for call in first_of.values())
+    return list(first_of.values()) if are_whole else []

@@ -234,7 +234,7 @@ FUSSY = "x = Placeholder(float32[None]); y = Reshape(x, [70, 150])"
 def test_samples_verify_what_guesses_cannot(tmp_path):
     verification = check(FUSSY)
     assert verification.status == Status.NOT_VERIFIED
-    assert "--samples FILE.npz. The names are: x:0" in verification.advice
+    assert ".npz file. The names are: x:0" in verification.advice
     np.savez(tmp_path / "samples.npz", x=np.arange(10_500))
     assert check(FUSSY, samples=tmp_path / "samples.npz").status == Status.VERIFIED
     assert check(FUSSY, samples={"x:0": [0.5] * 10_500}).status == Status.VERIFIED
@@ -268,7 +268,7 @@ def test_bad_samples_are_errors(tmp_path, arrays, words):
 
 
 def test_unreadable_samples_are_errors(tmp_path):
-    np.save(tmp_path / "one.npy", [1.0])
+    (tmp_path / "one.npy").write_text("1.0")
     for name in ("one.npy", "missing.npz"):
         with pytest.raises(StatusError, match=f"{name} cannot be read"):
             check(FUSSY, samples=tmp_path / name)

@@ -70,8 +70,8 @@ def test_a_result_that_suits_only_the_samples_is_a_mismatch(fitted):
 
 
 def test_guesses_do_not_stand_in_for_samples_that_the_original_rejects():
-    verification = check(X + "y = Reshape(x, [-1, 2])", samples=ONE)
-    assert verification.status == Status.NOT_VERIFIED
+    with pytest.raises(StatusError, match=r"original rejects the samples.\n.*reshape"):
+        check(X + "y = Reshape(x, [-1, 2])", samples=ONE)
 
 
 def test_guesses_beside_samples_are_improved_until_they_show_something():

@@ -40,7 +40,7 @@ def tune(
         (workload,) = find_workloads(original, [], options)
     except StatusError as error:
         if options.samples is not None and error.code != Code.FAILED_PRECONDITION:
-            raise  # Bad samples are refused before any time is spent.
+            raise  # Samples that do not fit are refused before any time is spent.
         obstacles.append(headline(error.message))
     else:
         _aim(tuner, workload, options)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any
 
 from tfgraft.execution.figures import Timing
 from tfgraft.execution.stopwatch import clock_name
 from tfgraft.execution.timing import Budget, RunError, open_runner
 from tfgraft.model.model import StoredModel
-from tfgraft.model.options import Options, PathLike
+from tfgraft.model.options import Options, PathLike, SampleSource
 from tfgraft.model.reading import Source, read_model
 from tfgraft.plugins.native.op_libraries import using_op_libraries
 from tfgraft.runtime.progress import announce, counting
@@ -36,7 +35,7 @@ def bench(
     signature: str | None = None,
     tags: Sequence[str] = (),
     op_library: Sequence[PathLike] = (),
-    samples: PathLike | dict[str, Any] | None = None,
+    samples: SampleSource | None = None,
     progress: Callable[[str], None] = announce,
 ) -> Benchmark:
     """Time both models on the default runtime. `seconds` is spent on latency."""
@@ -98,4 +97,6 @@ def _time_both(
         threads=threads,
         clock=clock_name(threads),
         loader=str(workloads[0].loader),
+        mix=runner.mix(),
+        samples=workloads[0].samples,
     )

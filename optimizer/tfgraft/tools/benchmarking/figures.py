@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tfgraft.execution.figures import Timing
+from tfgraft.execution.figures import Mix, Timing
 from tfgraft.model.formatting import PlainData
+from tfgraft.model.samples import SampleUse
 
 
 @dataclass(frozen=True)
@@ -20,3 +21,6 @@ class Benchmark(PlainData):
     threads: int
     clock: str
     loader: str
+    mix: Mix | None = None
+    """If several requests were timed. `latency` is then that of the mean call."""
+    samples: SampleUse | None = None

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 
 from tfgraft.driver.summary import ModelStatistics
+from tfgraft.execution.workload import typical
 from tfgraft.model import interfaces
 from tfgraft.model.folder import asset_files
 from tfgraft.model.model import StoredModel
 from tfgraft.model.opening import open_graph
-from tfgraft.model.options import Options, PathLike
+from tfgraft.model.options import Options, PathLike, SampleSource
 from tfgraft.model.reading import Source, read_model
 from tfgraft.model.shapes import Dims, Known, Tracer, filled, sizes_of
 from tfgraft.model.signature_defs import DEFAULT_SIGNATURE, dense_tensors, signature_names
@@ -24,14 +24,14 @@ from tfgraft.tools.inspection import contents, endpoints, flops
 from tfgraft.tools.inspection.command import optimize_command
 from tfgraft.tools.inspection.findings import GraphSummary, Inspection, Signature, TensorSummary
 from tfgraft.transforms.values import narrowed
-from tfgraft.verification.samples import read_samples
+from tfgraft.verification.traffic import read_samples
 from tfgraft_api import Code, Graph, Interface, Node, StatusError, Value, ops, reachable
 
 
 def inspect(
     model: Source,
     *,
-    samples: PathLike | Mapping[str, Any] | None = None,
+    samples: SampleSource | None = None,
     set_shape: Mapping[str, Sequence[int | None]] | None = None,
     op_library: Sequence[PathLike] = (),
 ) -> Inspection:
@@ -39,11 +39,13 @@ def inspect(
 
     FLOPs are counted at the sizes that `samples` and `set_shape` give to inputs.
     """
-    options = Options(op_library=op_library)
+    options = Options(op_library=op_library, samples=samples)
     options.check()
     stored = read_model(model)
-    sampled = {name: np.shape(value) for name, value in read_samples(samples).items()}
     with using_op_libraries(options.op_library):
+        calls = read_samples(stored, options).calls
+        feeds = calls[typical([each.arrays for each in calls])].feeds if calls else {}
+        sampled = {name: np.shape(value) for name, value in feeds.items()}
         return _inspect(stored, {**sampled, **(set_shape or {})}, options.op_library)
 
 

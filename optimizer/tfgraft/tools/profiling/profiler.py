@@ -40,7 +40,8 @@ def profile_workload(workload: Workload, threads: int) -> Profile:
         runner.start_ups()
         [latencies] = runner.latencies(_LATENCY)
         with lasting(_TRACE_SECONDS):
-            kernels = runner.call(tracing.trace, _TRACE_SECONDS)
+            seconds = _TRACE_SECONDS / len(workload.requests)
+            kernels = tracing.averaged(runner.call_each(tracing.trace, seconds))
     nodes = totals.by_node(kernels, GraphIndex(workload.spec.meta_graph.graph_def))
     path = workload.spec.model.given_path
     return Profile(
@@ -54,6 +55,8 @@ def profile_workload(workload: Workload, threads: int) -> Profile:
         ops=totals.by_op(nodes),
         scopes=totals.by_scope(nodes),
         nodes=nodes,
+        calls=len(workload.requests),
+        samples=workload.samples,
     )
 
 

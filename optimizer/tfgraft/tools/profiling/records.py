@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tfgraft.model.formatting import PlainData
+from tfgraft.model.samples import SampleUse
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,3 +69,6 @@ class Profile(PlainData):
     scopes: list[ScopeTime]
     """Each is followed by the scopes inside it, the slowest first."""
     nodes: list[NodeTime]
+    calls: int = 1
+    """The figures are the mean of so many."""
+    samples: SampleUse | None = None

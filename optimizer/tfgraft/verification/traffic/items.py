@@ -1,0 +1,86 @@
+"""What the readers give, and how a bounded number is drawn from any number of them."""
+
+from __future__ import annotations
+
+import heapq
+import random
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from tfgraft.model.samples import Sample
+from tfgraft_api import Code, StatusError
+
+if TYPE_CHECKING:
+    from tfgraft.verification.traffic.callees import Callee
+
+T = TypeVar("T")
+
+MOST_CALLS = 64
+MOST_ROWS_IN_A_CALL = 32
+MOST_BYTES = 64 * 2**20
+"""Of one array that is fed whole, and of the rows that are held at once."""
+
+
+class Misfit(Exception):
+    """Why a row or request is nothing that an entry can be called with."""
+
+
+class Unrelated(Misfit):
+    """It seems to be for another entry."""
+
+
+class Item(NamedTuple):
+    """A row or a request, which is decoded only if it is drawn."""
+
+    place: str
+    size: int
+    """Roughly, in bytes."""
+    decode: Callable[[Callee], Sample]
+    signature: str | None = None
+
+
+@dataclass
+class Reading:
+    """What the readers of one source share."""
+
+    callees: Sequence[Callee]
+    """The likeliest first."""
+    takes_all: bool
+    passed_over: int = 0
+    """The rows that a reader left out by itself."""
+    notes: dict[str, None] = field(default_factory=dict)
+
+    def room_for(self, size: int) -> int | None:
+        """How many items of that size to hold. None for all."""
+        most = min(MOST_CALLS * MOST_ROWS_IN_A_CALL, MOST_BYTES // max(size, 1))
+        return None if self.takes_all else max(MOST_CALLS, most)
+
+    def draw(self, items: Iterable[Item]) -> tuple[list[Item], int]:
+        """Those to decode, and how many there were."""
+        items = iter(items)
+        if (first := next(items, None)) is None:
+            return [], 0
+        drawn, count = drawn_from(chain([first], items), self.room_for(first.size))
+        return drawn, count + self.passed_over
+
+
+def drawn_from(items: Iterable[T], most: int | None) -> tuple[list[T], int]:
+    """A seeded sample in its order, and the number of all. It never holds more than `most`."""
+    if most is None:
+        every = list(items)
+        return every, len(every)
+    count, chance = 0, random.Random(0).random
+
+    def lot(_: object) -> float:
+        nonlocal count
+        count += 1
+        return chance()
+
+    drawn = heapq.nsmallest(most, enumerate(items), key=lot)
+    return [item for _, item in sorted(drawn, key=lambda pair: pair[0])], count
+
+
+def unreadable(where: object, cause: str, code: Code = Code.INVALID_ARGUMENT) -> StatusError:
+    return StatusError(code, f"The samples {where} cannot be read: {cause}")
