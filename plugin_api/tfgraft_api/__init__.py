@@ -43,6 +43,7 @@ from tfgraft_api.rules.expression import (
     embedded,
     many,
     op,
+    optional,
 )
 from tfgraft_api.rules.ledger import GROWTH_ALLOWANCE
 from tfgraft_api.rules.partitioning import partition
@@ -125,6 +126,7 @@ __all__ = [
     "op",
     "op_cost",
     "ops",
+    "optional",
     "partition",
     "passed_arguments",
     "reachable",

@@ -88,6 +88,24 @@ def test_the_fusion():
     assert "AcmeSwish" in ops_in(verified(graph_def(f"{x} y = Mul(x, Sigmoid(x))"), "fuse_swish"))
 
 
+@pytest.mark.parametrize(
+    ("before", "addend", "activation"),
+    [
+        ("{}", "", "Identity"),
+        ("Tanh({})", "", "Tanh"),
+        ("AddV2(x, {})", "x, ", "Identity"),
+        ("Relu(AddV2({}, x))", "x, ", "Relu"),
+    ],
+)
+def test_the_remapper(before, addend, activation):
+    start = "x = Placeholder(float32[None, 3]); w = random(float32[3, 3]); b = random(float32[3]);"
+    assert_rewrites(
+        example("remapper"),
+        f"{start} y = {before.format('BiasAdd(MatMul(x, w, transpose_b=True), b)')}",
+        f'{start} y = AcmeDense(x, w, b, {addend}transpose_b=True, activation="{activation}")',
+    )
+
+
 def test_the_layout_pass_leaves_transposes_at_the_ends_alone():
     text = """
         x = Placeholder(float32[1, 9, 8, 2])

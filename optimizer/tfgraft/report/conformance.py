@@ -23,7 +23,17 @@ def render_conformance(result: Conformance) -> RenderableType:
         numbers = (str(count or "") for count in (row.graphs, row.changed, row.compared))
         table.add_row(row.check, plain(row.status, _STYLES.get(row.status, "yellow")), *numbers)
     notes = (plain(note, "yellow") for note in result.notes)
-    return Group(table, *notes, *(_explain(result.failure) if result.failure else ()))
+    tables = [table, _rules(result)] if result.rules else [table]
+    return Group(*tables, *notes, *(_explain(result.failure) if result.failure else ()))
+
+
+def _rules(result: Conformance) -> Table:
+    counts = (Column(header, justify="right") for header in ("fired in", "compared"))
+    table = Table(Column("rule", overflow="fold"), "result", *counts, box=box.SIMPLE_HEAD)
+    for row in result.rules:
+        status = plain(row.status, _STYLES.get(row.status, "yellow"))
+        table.add_row(plain(row.rule), status, str(row.fired), str(row.compared))
+    return table
 
 
 def _explain(failure: Failure) -> Iterator[RenderableType]:

@@ -269,7 +269,7 @@ def _passed_to_region(graph: Graph) -> dict[Value, Value]:
     if function is None or not function.is_outlined or function.name in graph.library.pinned:
         return {}
     calls = graph.library.callers().get(function.name, [])
-    if len(calls) != 1 or reference_of(calls[0]) is not function:
+    if len(calls) != 1 or reference_of(calls[0], may_read_shapes=False) is not function:
         return {}
     graph.shapes.depend_on_other_graphs()
     return dict(zip((node.output for node in function.arguments), calls[0].inputs, strict=True))

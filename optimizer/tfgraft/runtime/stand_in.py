@@ -138,7 +138,8 @@ def _source_attrs(dtype: DType, sizes: tuple[int | None, ...] | None) -> Attribu
 
 
 def _reference(node: Node) -> Function | None:
-    return reference_of(node) if node.outputs and not node.is_fed else None
+    is_open = node.outputs and not node.is_fed
+    return reference_of(node, may_read_shapes=False) if is_open else None
 
 
 def _may_give_a_scalar(node: Node) -> bool:

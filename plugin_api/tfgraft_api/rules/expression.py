@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 from tfgraft_api import ops
 from tfgraft_api.graph.node import Value
 from tfgraft_api.graph.order import bottom_up
+from tfgraft_api.status import Code, StatusError
 
 if TYPE_CHECKING:
     from tfgraft_api.rules.known_ops import KnownOps  # A stub, for editors.
@@ -40,22 +42,44 @@ class Operation:
         return list(done)[:-1]
 
 
+def misuse(message: str) -> StatusError:
+    return StatusError(
+        Code.FAILED_PRECONDITION, message if message.endswith("?") else f"{message}."
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Capturing:
+    """What every pattern has."""
+
+    capture: str | None = None
+    is_single_use: bool = False
+
+    def named(self, name: str) -> Self:
+        """In a pattern, hand what was matched to the rule as the parameter `name`."""
+        return replace(self, capture=name)
+
+    def single_use(self) -> Self:
+        """In a pattern, match only if nothing outside the match needs this node."""
+        return replace(self, is_single_use=True)
+
+    def _refuse_operator(self, other: object = None) -> NoReturn:
+        raise misuse(
+            "expressions have no operators: write op.Mul(a, b), or any_of(a, b) for either"
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse_operator
+    __truediv__ = __rtruediv__ = __matmul__ = __pow__ = __neg__ = __or__ = __ror__ = (
+        _refuse_operator
+    )
+
+
 @dataclass(frozen=True, eq=False)
-class Expr:
+class Expr(Capturing):
     """One output of an operation."""
 
     operation: Operation
     port: int = 0
-    capture: str | None = None
-    is_single_use: bool = False
-
-    def named(self, name: str) -> Expr:
-        """In a pattern, hand the matched `Value` to the rule as the parameter `name`."""
-        return replace(self, capture=name)
-
-    def single_use(self) -> Expr:
-        """In a pattern, match only if nothing outside the match needs this node."""
-        return replace(self, is_single_use=True)
 
     def outputs(self, count: int) -> tuple[Expr, ...]:
         """That many outputs of the node. To replace a node that has none, the node itself."""
@@ -63,50 +87,65 @@ class Expr:
 
     def __getitem__(self, port: int) -> Expr:
         """Another output of the same node."""
-        return Expr(self.operation, port, self.capture, self.is_single_use)
+        if not isinstance(port, Integral) or port < 0:
+            raise misuse(f"outputs are numbered from 0, so there is no output {port!r}")
+        return Expr(self.operation, port, capture=self.capture, is_single_use=self.is_single_use)
+
+    def __repr__(self) -> str:
+        return f"op.{'|'.join(self.operation.op_types)}(...)"
 
     __iter__ = None  # Or `a, b = op.Split(...)` would ask for outputs without end.
 
 
-@dataclass(frozen=True)
-class ConstantCapture:
-    name: str
+@dataclass(frozen=True, eq=False)
+class Constant(Capturing):
+    """Any constant, or one that equals `literal` to within the relative `tolerance`."""
 
-
-@dataclass(frozen=True)
-class Approximation:
-    number: float
-    tolerance: float
-
-
-@dataclass(frozen=True)
-class ListCapture:
-    name: str
+    literal: Any = None
+    tolerance: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class Many(Capturing):
+    pattern: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Choice(Capturing):
     patterns: tuple[Any, ...]
 
 
-def const(name: str) -> ConstantCapture:
+def const(name: str | None = None) -> Constant:
     """Match a constant that nobody feeds. The rule reads its `.array`."""
-    return ConstantCapture(name)
+    return Constant(capture=name)
 
 
-def approx(number: float, tolerance: float = 1e-6) -> Approximation:
-    """Match a scalar constant within that relative tolerance, or as near as its type allows."""
-    return Approximation(number, tolerance)
+def approx(number: float | Sequence[float], tolerance: float = 1e-6) -> Constant:
+    """Match a constant within that relative tolerance, or as near as its type allows."""
+    if number is None or not isinstance(tolerance, Real):
+        raise misuse(f"approx takes a number and a tolerance, not {number!r} and {tolerance!r}")
+    return Constant(number, tolerance)
 
 
-def many(name: str) -> ListCapture:
-    """Match all the inputs that the other arguments leave over, as a list."""
-    return ListCapture(name)
+def many(pattern: Any) -> Many:
+    """Match each input that the other arguments leave over. Every capture inside is a list."""
+    return Many(pattern)
 
 
 def any_of(*patterns: Any) -> Choice:
-    """Match any of these. A capture that the matching one lacks is None."""
+    """Match any of these, the longest first. A capture that the matching one lacks is None.
+
+    It also gives the values that an attribute may have.
+    """
     return Choice(patterns)
+
+
+def optional(pattern: Expr) -> Choice:
+    """Match that node, or else its first argument alone. The node's captures are then None."""
+    if not isinstance(pattern, Expr) or not pattern.operation.arguments:
+        raise misuse('optional takes an op around a pattern, as in optional(op.Relu("x"))')
+    first = pattern.operation.arguments[0]
+    return Choice((pattern, first[0] if is_pattern_list(first) else first))
 
 
 class _OpFactory(KnownOps):
@@ -121,10 +160,15 @@ class _OpFactory(KnownOps):
         return ops.public_names()
 
     def __getitem__(self, op_types: str | Collection[str]) -> Callable[..., Expr]:
-        if isinstance(op_types, set | frozenset):  # Such as a trait. Its order must not vary.
-            op_types = sorted(op_types)
-        types = (op_types,) if isinstance(op_types, str) else tuple(op_types)
+        types = (op_types,) if isinstance(op_types, str) else _op_names(op_types)
         return lambda *arguments, **attrs: Expr(Operation(types, arguments, attrs))
+
+
+def _op_names(given: Any) -> tuple[str, ...]:
+    names = list(given) if isinstance(given, Iterable) else []
+    if not names or not all(isinstance(name, str) for name in names):
+        raise misuse(f'op[...] takes the names of ops, as in op["Add", "AddV2"], not {given!r}')
+    return tuple(sorted(names) if isinstance(given, Set) else names)  # The order must not vary.
 
 
 op = _OpFactory()
@@ -142,6 +186,13 @@ def is_operand_list(argument: Any) -> bool:
     """Whether a list holds several inputs, as opposed to the numbers of one constant."""
     return isinstance(argument, list | tuple) and any(
         isinstance(item, Value | Expr) for item in argument
+    )
+
+
+def is_pattern_list(argument: Any) -> bool:
+    """The same in a pattern, where a string is a capture."""
+    return isinstance(argument, list | tuple) and any(
+        isinstance(item, str | Capturing) for item in argument
     )
 
 

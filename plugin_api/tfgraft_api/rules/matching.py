@@ -2,35 +2,39 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfgraft_api import ops
-from tfgraft_api.graph.attributes import Attributes
+from tfgraft_api.accuracy import EXACT
+from tfgraft_api.graph.attributes import Attributes, encode
 from tfgraft_api.graph.node import Node, Value
-from tfgraft_api.rules.expression import (
-    Approximation,
-    Choice,
-    ConstantCapture,
-    Expr,
-    ListCapture,
-    Operation,
-)
-from tfgraft_api.rules.patterns import Pattern, capture_depths, outline_test
+from tfgraft_api.rules.expression import Choice, Constant, Expr, Many, Operation
+from tfgraft_api.rules.patterns import NEARLY_COMMUTATIVE, Pattern, capture_depths, outline_test
+from tfgraft_api.rules.rule import Rule
+
+_MOST_ORDERS = 120
+"""Of the terms of one `AddN`: all of them for five terms."""
+_MOST_SHOWN = 6
+_MAY_COMMUTE = ops.COMMUTATIVE | NEARLY_COMMUTATIVE
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Match:
     captures: dict[str, Any]
     nodes: tuple[Node, ...] = ()
     """The nodes that the patterns' operations matched."""
     roots: tuple[Node, ...] = ()
     single_use: tuple[Node, ...] = ()
+
+    @property
+    def length(self) -> int:
+        return len(set(self.nodes))
 
 
 class Mismatch(NamedTuple):
@@ -39,15 +43,15 @@ class Mismatch(NamedTuple):
     """The number of nodes that fitted."""
 
 
-def matches(patterns: Sequence[Pattern], node: Node) -> Iterator[Match]:
+def matches(rule: Rule, node: Node) -> Iterator[Match]:
     """With `node` as the root of the first pattern."""
-    return _Matcher().roots(patterns, node)
+    return _Matcher(rule.accuracy is EXACT).roots(rule.patterns, node)
 
 
-def mismatch(patterns: Sequence[Pattern], node: Node) -> Mismatch | None:
+def mismatch(rule: Rule, node: Node) -> Mismatch | None:
     """How far the patterns matched at best, and what stopped them."""
-    matcher = _Matcher(explains=True)
-    if next(matcher.roots(patterns, node), None) or not matcher.failures:
+    matcher = _Matcher(rule.accuracy is EXACT, explains=True)
+    if next(matcher.roots(rule.patterns, node), None) or not matcher.failures:
         return None
     so_far, obstacle = max(matcher.failures, key=lambda f: (len(f[0].nodes), len(f[0].captures)))
     matched = ", ".join(f'the {each.op} "{each.name}"' for each in dict.fromkeys(so_far.nodes))
@@ -56,8 +60,8 @@ def mismatch(patterns: Sequence[Pattern], node: Node) -> Mismatch | None:
 
 
 class _Matcher:
-    def __init__(self, explains: bool = False) -> None:
-        self._explains = explains
+    def __init__(self, is_exact: bool, explains: bool = False) -> None:
+        self._is_exact, self._explains = is_exact, explains
         self.failures: list[tuple[Match, str]] = []
 
     def roots(self, patterns: Sequence[Pattern], node: Node) -> Iterator[Match]:
@@ -80,31 +84,61 @@ class _Matcher:
     def _root(self, pattern: Pattern, node: Node, so_far: Match) -> Iterator[Match]:
         if isinstance(pattern, Choice):
             for option in self._options(pattern, node):
-                yield from self._root(option, node, so_far)
-        elif node.op in pattern.operation.op_types:
+                for match in self._root(option, node, so_far):
+                    output = _output_for(option, node) if pattern.capture else None
+                    yield from self._bind(pattern.capture, output, match)
+        elif node.op in pattern.operation.op_types and (
+            not pattern.port or pattern.port < len(node.outputs)
+        ):
             rooted = Match(so_far.captures, so_far.nodes, (*so_far.roots, node), so_far.single_use)
-            output = node.outputs[pattern.port] if pattern.capture else None
+            output = _output_for(pattern, node) if pattern.capture else None
             for bound in self._bind(pattern.capture, output, rooted):
                 yield from self._node(pattern.operation, node, bound)
 
     def _value(self, pattern: Any, value: Any, so_far: Match) -> Iterator[Match]:
-        if isinstance(pattern, Expr):
-            if value.node.op in pattern.operation.op_types and value.port == pattern.port:
-                if pattern.is_single_use:
-                    so_far = replace(so_far, single_use=(*so_far.single_use, value.node))
-                for bound in self._bind(pattern.capture, value, so_far):
-                    yield from self._node(pattern.operation, value.node, bound)
-            elif self._explains:
-                self._fail(so_far, f"{_describe(value)}, not {_wanted(pattern)}")
-        elif isinstance(pattern, str):
+        if isinstance(pattern, str):
             yield from self._bind(pattern, value, so_far)
-        elif isinstance(pattern, Choice):
-            for option in self._options(pattern, value.node):
-                yield from self._value(option, value, so_far)
-        elif isinstance(pattern, ListCapture) or _is_the_constant(pattern, value):
-            yield from self._bind(getattr(pattern, "name", None), value, so_far)
-        elif self._explains:
-            self._fail(so_far, f"{_describe(value)}, not {_wanted(pattern)}")
+            return
+        if isinstance(pattern, Expr):
+            fits = value.node.op in pattern.operation.op_types and value.port == pattern.port
+        else:
+            fits = not isinstance(pattern, Constant) or _is_the_constant(pattern, value)
+        if not fits:
+            if self._explains:
+                self._fail(so_far, f"{_describe(value)}, not {_wanted(pattern)}")
+            return
+        if pattern.is_single_use:
+            nodes = [each.node for each in (value if isinstance(pattern, Many) else [value])]
+            so_far = replace(so_far, single_use=(*so_far.single_use, *nodes))
+        for bound in self._bind(pattern.capture, value, so_far):
+            if isinstance(pattern, Expr):
+                yield from self._node(pattern.operation, value.node, bound)
+            elif isinstance(pattern, Choice):
+                for option in self._options(pattern, value.node):
+                    yield from self._value(option, value, bound)
+            elif isinstance(pattern, Many):
+                yield from self._each(pattern.pattern, value, bound)
+            else:
+                yield bound
+
+    def _each(self, pattern: Any, values: list[Value], so_far: Match) -> Sequence[Match]:
+        """Only the best match of each value is tried, or their number would multiply."""
+        if isinstance(pattern, str):
+            return self._bind(pattern, values, so_far)
+        taken = []
+        for value in values:
+            found = self._value(pattern, value, Match({}, so_far.nodes))
+            best = max(found, key=lambda m: (self._has_no_other_users(m), m.length), default=None)
+            if best is None:
+                return ()
+            taken.append(best.captures)
+            single_use = (*so_far.single_use, *best.single_use)
+            so_far = Match(so_far.captures, best.nodes, so_far.roots, single_use)
+        partials = [so_far]
+        for name in capture_depths(pattern):
+            listed = [captures.get(name) for captures in taken]
+            partials = [bound for each in partials for bound in self._bind(name, listed, each)]
+        return partials
 
     def _options(self, choice: Choice, node: Node) -> list[Any]:
         return [each for each in choice.patterns if self._explains or outline_test(each)(node)]
@@ -123,7 +157,7 @@ class _Matcher:
         return ()
 
     def _node(self, operation: Operation, node: Node, so_far: Match) -> Iterator[Match]:
-        inputs = _group_inputs(operation.arguments, node.inputs)
+        inputs = _group_inputs(operation.arguments, node._inputs)
         differing = _differing_attribute(node, operation) if operation.attrs else None
         if inputs is None or differing or not _is_matchable(node):
             if self._explains:
@@ -131,18 +165,27 @@ class _Matcher:
             return
         so_far = Match(so_far.captures, (*so_far.nodes, node), so_far.roots, so_far.single_use)
         yield from self._all(operation.arguments, inputs, so_far)
-        commutes = node.op in ops.COMMUTATIVE and node.inputs[0].dtype is not tf.string
-        if commutes and node.inputs[0] is not node.inputs[1] and len(operation.arguments) == 2:
-            swapped = _group_inputs(operation.arguments, node.inputs[::-1]) or ()
-            yield from self._all(operation.arguments, swapped, so_far)
+        if node.op in _MAY_COMMUTE and len(operation.arguments) > 1 and self._commutes(node):
+            for order in _other_orders(operation.arguments, node._inputs):
+                reordered = _group_inputs(operation.arguments, order) or ()
+                yield from self._all(operation.arguments, reordered, so_far)
+
+    def _commutes(self, node: Node) -> bool:
+        if node.op in ops.COMMUTATIVE:
+            return node._inputs[0].dtype is not tf.string
+        is_one_sum = node.op == "AddN" and len(node.inputs) == 2
+        return not self._is_exact or is_one_sum or node.attrs["T"].is_integer
 
     def _all(self, patterns: Sequence[Any], values: Sequence[Any], so_far: Match) -> list[Match]:
         found = [so_far]
         for pattern, value in zip(patterns, values, strict=True):
             partials, found = found, []
             for partial in partials:
-                if isinstance(pattern, str):  # The commonest, so it is spared a generator.
+                if type(pattern) is str:  # The two commonest are spared a generator.
                     found += self._bind(pattern, value, partial)
+                elif type(pattern) is Constant and not (pattern.is_single_use or self._explains):
+                    is_fit = _is_the_constant(pattern, value)
+                    found += self._bind(pattern.capture, value, partial) if is_fit else ()
                 else:
                     found += self._value(pattern, value, partial)
             if not found:
@@ -180,22 +223,56 @@ def _candidates(pattern: Pattern, so_far: Match) -> list[Node]:
     return [node for node in found if node not in so_far.roots]
 
 
-def _is_the_constant(pattern: ConstantCapture | Approximation | float, value: Value) -> bool:
-    if (tensor := value.constant) is None or isinstance(pattern, ConstantCapture):
+def _output_for(root: Any, node: Node) -> Value | None:
+    port = root.port if isinstance(root, Expr) else 0
+    return node.outputs[port] if port < len(node.outputs) else None
+
+
+def _other_orders(patterns: Sequence[Any], inputs: Sequence[Value]) -> Sequence[Sequence[Value]]:
+    """Those in which each pattern may fit its input. What `many` takes keeps its order."""
+    if len(inputs) == 2:
+        return () if inputs[0] is inputs[1] else (inputs[::-1],)
+    singles = [pattern for pattern in patterns if not isinstance(pattern, Many)]
+    start = next((at for at, each in enumerate(patterns) if isinstance(each, Many)), len(patterns))
+
+    def extend(chosen: list[Value], left: list[Value]) -> Iterator[list[Value]]:
+        if len(chosen) == len(singles):
+            yield [*chosen[:start], *left, *chosen[start:]]
+            return
+        for value in dict.fromkeys(left):
+            if outline_test(singles[len(chosen)])(value.node):
+                at = left.index(value)
+                yield from extend([*chosen, value], left[:at] + left[at + 1 :])
+
+    # A name fits anything, so without this check every order of the names would be walked.
+    if not all(any(outline_test(each)(value.node) for value in inputs) for each in singles):
+        return ()
+    return [order for order in islice(extend([], list(inputs)), _MOST_ORDERS) if order != inputs]
+
+
+def _is_the_constant(pattern: Constant, value: Value) -> bool:
+    tensor, literal = value.constant, pattern.literal
+    if tensor is None or literal is None:
         return tensor is not None
-    if not isinstance(pattern, Approximation):
-        return not tensor.shape and tensor.is_all(pattern)
-    if tensor.shape or not tensor.dtype.is_floating:
+    if tensor.shape != literal.shape or not tensor.dtype.is_numpy_compatible:
         return False
-    nearest = np.asarray(pattern.number).astype(tensor.array.dtype)
-    is_close = math.isclose(float(tensor.array), pattern.number, rel_tol=pattern.tolerance)
-    return is_close or bool(tensor.array == nearest)
+    if pattern.tolerance is None and not literal.ndim:
+        return tensor.is_all(literal.item())
+    if not tensor.dtype.is_floating:
+        is_plain = pattern.tolerance is None and tensor.dtype is not tf.string
+        return is_plain and np.array_equal(tensor.array, literal)
+    with np.errstate(all="ignore"):
+        nearest, found = literal.astype(tensor.array.dtype), tensor.array.astype(np.float64)
+        if pattern.tolerance is None:
+            return bool(nearest.tobytes() == tensor.array.tobytes())
+        is_close = np.isclose(found, literal, pattern.tolerance, 0) | (tensor.array == nearest)
+    return bool(is_close.all())
 
 
 def _group_inputs(patterns: Sequence[Any], inputs: Sequence[Value]) -> Sequence[Any] | None:
     """One entry for each pattern, where `many` takes a list."""
     for start, pattern in enumerate(patterns):
-        if isinstance(pattern, ListCapture):
+        if type(pattern) is Many:
             end = start + len(inputs) - len(patterns) + 1
             grouped = [*inputs[:start], list(inputs[start:end]), *inputs[end:]]
             return grouped if end >= start else None
@@ -203,8 +280,13 @@ def _group_inputs(patterns: Sequence[Any], inputs: Sequence[Value]) -> Sequence[
 
 
 def _differing_attribute(node: Node, operation: Operation) -> str | None:
-    wanted = Attributes.of(node.op, operation.attrs).written
-    return next((name for name, data in wanted if node.attrs.encoded.get(name) != data), None)
+    for name, allowed in operation.attrs.items():
+        if (data := node.attrs.encoded.get(name)) is None:
+            return name
+        is_listed = any(data == encode(node.op, name, value) for value in allowed.values)
+        if not is_listed and not any(test(node.attrs[name]) for test in allowed.tests):
+            return name
+    return None
 
 
 def _is_matchable(node: Node) -> bool:
@@ -224,33 +306,41 @@ def _obstacle(node: Node, operation: Operation, has_arity: bool, differing: str 
     if not has_arity:
         return f"{subject} has {len(node.inputs)} inputs, not {len(operation.arguments)}"
     if differing:
-        wanted = Attributes.of(node.op, operation.attrs)[differing]
-        found, wanted = (getattr(v, "name", repr(v)) for v in (node.attrs.get(differing), wanted))
-        return f"{subject} has {differing}={found}, not {wanted}"
+        found, allowed = _shown(node.attrs.get(differing)), operation.attrs[differing]
+        if allowed.tests:
+            return f"{subject} has {differing}={found}, which the pattern's test refuses"
+        values = (Attributes.of(node.op, {differing: each})[differing] for each in allowed.values)
+        return f"{subject} has {differing}={found}, not {' or '.join(map(_shown, values))}"
     return f"{subject} is fed" if node.is_fed else f"{subject} has state, or reads a variable"
 
 
 def _describe(value: Value) -> str:
     if (tensor := value.constant) is not None:
-        content = f"of shape {tensor.shape}" if tensor.shape else str(tensor.array)
+        is_short = len(tensor.shape) == 1 and tensor.size <= _MOST_SHOWN
+        content = str(tensor.array.tolist()) if is_short else f"of shape {tensor.shape}"
+        content = content if tensor.shape else str(tensor.array)
         return f'"{value.name}" is the constant {content}'
     if value.node.is_fed:
         return f'"{value.name}" is fed'
     return f'"{value.name}" comes from {value.op}'
 
 
-def _wanted(pattern: Any) -> str:
-    match pattern:
-        case Expr(operation, port):
-            source = " or ".join(operation.op_types)
-            return f"output {port} of {source}" if port else f"from {source}"
-        case ConstantCapture():
-            return "a constant"
-        case Approximation(number):
-            return f"a scalar near {number:g}"
-    return f"the scalar {pattern!r}"
+def _shown(attribute: Any) -> str:
+    return str(getattr(attribute, "name", repr(attribute)))
 
 
-def _quoted(captured: Value | list[Value]) -> str:
-    values = captured if isinstance(captured, list) else [captured]
-    return ", ".join(f'"{value.name}"' for value in values)
+def _wanted(pattern: Expr | Constant) -> str:
+    if isinstance(pattern, Expr):
+        source = " or ".join(pattern.operation.op_types)
+        return f"output {pattern.port} of {source}" if pattern.port else f"from {source}"
+    if (literal := pattern.literal) is None:
+        return "a constant"
+    if literal.ndim:
+        return f"{'' if pattern.tolerance is None else 'near '}{literal.tolist()}"
+    return f"the scalar {literal}" if pattern.tolerance is None else f"a scalar near {literal:g}"
+
+
+def _quoted(captured: Any) -> str:
+    if isinstance(captured, list):
+        return ", ".join(map(_quoted, captured))
+    return f'"{captured.name}"' if captured else "nothing"

@@ -6,21 +6,22 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from tfgraft_api.accuracy import KINDS, Promise
 from tfgraft_api.graph.node import Node
-from tfgraft_api.rules.checking import check_pattern
-from tfgraft_api.rules.expression import Expr, Replacement
+from tfgraft_api.rules.checking import check_captures, checked_pattern
+from tfgraft_api.rules.expression import Replacement, misuse
 from tfgraft_api.rules.patterns import (
     Pattern,
+    Route,
     capture_depths,
+    op_types_of,
     outline_test,
-    parts_of,
     required_inputs,
-    root_op_types,
+    routes_in,
     starts_with_an_op,
 )
-from tfgraft_api.status import Code, StatusError
 
 
 @dataclass(frozen=True)
@@ -30,22 +31,27 @@ class Alternatives:
 
 def alternatives(options: Mapping[str, Replacement]) -> Alternatives:
     """What a rule returns to have `--tune` time these labelled replacements and keep the best."""
+    if not isinstance(options, Mapping):
+        raise misuse('alternatives takes labels and replacements, as in {"tanh": op.Tanh(x)}')
     return Alternatives(options)
 
 
 @dataclass(frozen=True, eq=False)
 class Rule:
+    """What `@rule` makes of a function. A `RuleSet` applies it."""
+
     name: str
     patterns: tuple[Pattern, ...]
     """One for each root."""
     accuracy: Promise
     rewrite: Callable[..., Replacement]
     parameters: tuple[str, ...]
+    grows: bool = False
 
     @cached_property
     def op_types(self) -> list[str]:
         """The ops of the nodes at which a match can start."""
-        return root_op_types(self.patterns[0])
+        return op_types_of(self.patterns[0])
 
     @cached_property
     def required_inputs(self) -> list[frozenset[str]]:
@@ -55,43 +61,65 @@ class Rule:
     def may_match(self) -> Callable[[Node], bool]:
         return outline_test(self.patterns[0])
 
+    @cached_property
+    def routes(self) -> set[Route]:
+        return set(routes_in(self.patterns[0]))
+
     def __repr__(self) -> str:
         return f"<rule {self.name}>"
 
 
-def rule(*patterns: Pattern, accuracy: Promise) -> Callable[[Callable[..., Replacement]], Rule]:
+def rule(
+    *patterns: Pattern, accuracy: Promise | None = None, grows: bool = False
+) -> Callable[[Callable[..., Replacement]], Rule]:
     """Make a rule of a function whose parameters are captures of the pattern, or `item`.
 
     With several patterns, each shares a capture with one before it, and the function returns a
-    list with one replacement for each.
+    list with one replacement for each. `accuracy` is required. A rule that pads or packs weights
+    says `grows=True`, and may then add any amount of constants.
     """
+    if patterns and inspect.isfunction(patterns[0]):
+        raise misuse('@rule takes a pattern, as in @rule(op.Square("x"), accuracy=EXACT)')
 
     def decorate(rewrite: Callable[..., Replacement]) -> Rule:
-        name, parameters = rewrite.__name__, tuple(inspect.signature(rewrite).parameters)
+        if not callable(rewrite):
+            raise misuse(f"@rule goes on a function, once, and not on {rewrite!r}")
+        name = getattr(getattr(rewrite, "func", rewrite), "__name__", type(rewrite).__name__)
         try:
             if not isinstance(accuracy, Promise):
                 raise TypeError(f"accuracy must be {KINDS}, not {accuracy!r}")
-            captures = _checked_captures(patterns)
-            if unknown := [p for p in parameters if p not in captures and p != "item"]:
-                known = ", ".join(sorted(captures)) or "none"
-                raise TypeError(f"its parameter {unknown[0]!r} is no capture (they are: {known})")
-        except TypeError as error:
-            reason = str(error) if str(error).endswith("?") else f"{error}."
-            raise StatusError(Code.FAILED_PRECONDITION, f'rule "{name}": {reason}') from None
-        return Rule(name, patterns, accuracy, rewrite, parameters)
+            checked = _checked(patterns)
+            parameters = _parameters(rewrite, {n for each in checked for n in capture_depths(each)})
+        except (TypeError, ValueError) as error:
+            raise misuse(f'rule "{name}": {error}') from None
+        return Rule(name, checked, accuracy, rewrite, parameters, grows)
 
     return decorate
 
 
-def _checked_captures(patterns: Sequence[Pattern]) -> set[str]:
-    captures: set[str] = set()
-    for index, pattern in enumerate(patterns or [None]):
-        if not starts_with_an_op(pattern):
-            raise TypeError(f"its pattern must start with an op.X(...), not {pattern!r}")
-        for part, _ in parts_of(pattern):
-            if isinstance(part, Expr):
-                check_pattern(part.operation)
-        if index and captures.isdisjoint(capture_depths(pattern)):
+def _checked(patterns: Sequence[Any]) -> tuple[Pattern, ...]:
+    checked: list[Pattern] = []
+    for index, given in enumerate(patterns or [None]):
+        if not starts_with_an_op(given):
+            raise TypeError(f"its pattern must start with an op.X(...), not {given!r}")
+        pattern = checked_pattern(given)
+        captures = capture_depths(pattern).keys()
+        if index and all(captures.isdisjoint(capture_depths(earlier)) for earlier in checked):
             raise TypeError(f"its pattern {index + 1} shares no capture with those before it")
-        captures.update(capture_depths(pattern))
-    return captures
+        checked.append(pattern)
+    check_captures(checked)
+    return tuple(checked)
+
+
+def _parameters(rewrite: Callable[..., Replacement], captures: set[str]) -> tuple[str, ...]:
+    """One that has a default, and is no capture, keeps its default."""
+    names = []
+    for name, parameter in inspect.signature(rewrite).parameters.items():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise TypeError(f"captures come by name, which its parameter {parameter} rules out")
+        if name in captures or name == "item":
+            names.append(name)
+        elif parameter.default is parameter.empty or parameter.default is None:
+            known = ", ".join(sorted(captures)) or "none"
+            raise TypeError(f"its parameter {name!r} is no capture (they are: {known})")
+    return tuple(names)

@@ -15,7 +15,7 @@ from tfgraft_api.graph.order import ancestors
 from tfgraft_api.graph.reading import output_of
 from tfgraft_api.rules.anchors import Anchors
 from tfgraft_api.rules.declining import Decline
-from tfgraft_api.rules.references import reference_of
+from tfgraft_api.rules.references import reads_shapes, reference_of
 
 _LOCATION = "loc:@"
 _KEPT_ON_A_CARRIER = ("_output_shapes", "_class", DO_NOT_REMOVE)
@@ -27,6 +27,8 @@ def splice(call: Node, anchors: Anchors) -> list[Node]:
     if function is None:
         raise Decline("it calls no function, and has no reference")
     _check_body(call, function.body)
+    for value in call.inputs if reads_shapes(call) else ():
+        call.graph.shapes.read(value, sizes=True)  # So that they are guarded.
     copy = _Copy(call, function, anchors)
     results = [result.inputs[0] for result in function.results]
     for port, result in enumerate(function.results):  # An undeclared op's outputs have no types.

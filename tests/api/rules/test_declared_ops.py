@@ -2,8 +2,23 @@
 
 import pytest
 
-from tfgraft.testing import assert_rewrites
-from tfgraft_api import EXACT, ROUNDING, Rewriter, RuleSet, StatusError, declare_op, op, ops, rule
+import tfgraft
+from tfgraft.runtime.item import HostItem
+from tfgraft.testing import assert_rewrites, parse_graph
+from tfgraft_api import (
+    EXACT,
+    ROUNDING,
+    Rewriter,
+    RuleSet,
+    Settings,
+    StatusError,
+    const,
+    declare_op,
+    decline,
+    op,
+    ops,
+    rule,
+)
 
 X = "x = Placeholder(float32[2, 3])\n"
 
@@ -121,3 +136,43 @@ def test_a_declaration_that_was_replaced_by_another_cannot_be_used():
         declare(**difference)
         with pytest.raises(StatusError, match=r'"AcmeScale" was declared at .* then differently'):
             first("x")
+
+
+halves = declare_op(
+    "AcmeHalves",
+    inputs=["x: float"],
+    outputs=["y: float"],
+    reference=lambda x: op.Reshape(x, [-1, 2, x.shape[-1] // 2]),
+)
+
+
+@rule(op.Reshape("x", const("target")), accuracy=EXACT)
+def fuse_halves(x, target):
+    return halves(x) if target.array.size == 3 else decline("it makes no halves")
+
+
+TWO_WIDTHS = "a = Placeholder(float32[None, 4]); b = Placeholder(float32[None, 6]); "
+HALVED = TWO_WIDTHS + "y = Reshape(Neg(a), [-1, 2, 2]); z = Reshape(b, [-1, 2, 3])"
+
+
+def test_a_reference_may_read_the_shapes_of_each_nodes_inputs():
+    assert_rewrites(fuse_halves, HALVED, TWO_WIDTHS + "y = AcmeHalves(Neg(a)); z = AcmeHalves(b)")
+    graph = parse_graph(TWO_WIDTHS + "y = Neg(AcmeHalves(Neg(a))); z = AcmeHalves(Cumsum(b, 0))")
+    rewriter = Rewriter(HostItem(graph, Settings()), EXACT)
+    assert [graph.value(name).likely_shape.as_list() for name in "yz"] == [
+        [None, 2, 2],
+        [None, 2, 3],
+    ]
+    assert rewriter.inline(graph["z"])
+    assert [guard.inputs[0].name for guard in graph.find("EnsureShape")] == ["b"]
+
+
+@pytest.mark.slow
+def test_a_reference_that_reads_shapes_stands_in_for_verification():
+    def init_graph(params):
+        params.device_type = "CPU"
+        params.optimizer.optimize_func = RuleSet(fuse_halves)
+
+    result = tfgraft.optimize(parse_graph(HALVED).to_graph_def(), plugins=[init_graph], passes=[])
+    assert [node.op for node in result.graph_def.node].count("AcmeHalves") == 2
+    assert result.report.verification.status.name == "VERIFIED"

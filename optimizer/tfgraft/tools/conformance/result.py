@@ -26,6 +26,7 @@ class Check(StrEnum):
     TRANSFORMERS = "transformers"
     COMPILED = "XLA functions"
     MODELS = "your models"
+    RULES = "every rule fires"
 
 
 class Status(StrEnum):
@@ -46,6 +47,17 @@ class Row:
     compared: int = 0
 
 
+@dataclass
+class RuleRow:
+    rule: str
+    status: Status = Status.NOT_EXERCISED
+    fired: int = 0
+    """In how many graphs."""
+    compared: int = 0
+    reason: str = ""
+    """Why it last declined, if it never fired."""
+
+
 @dataclass(frozen=True)
 class Failure:
     check: Check
@@ -63,5 +75,6 @@ class Conformance(PlainData):
     plugin: str
     rows: list[Row] = field(default_factory=list)
     """The checks that ran. The suite stops at the first failure."""
+    rules: list[RuleRow] = field(default_factory=list)
     failure: Failure | None = None
     notes: list[str] = field(default_factory=list)

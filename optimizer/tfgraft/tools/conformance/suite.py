@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
@@ -18,15 +18,20 @@ from tfgraft.plugins.registry import Registry
 from tfgraft.plugins.schedule import built_in_pass
 from tfgraft.runtime.progress import announce
 from tfgraft.runtime.shortages import shortage_behind
-from tfgraft.testing.promises import rules_of
 from tfgraft.testing.random_graphs import FEATURES, seeds_for
 from tfgraft.tools.conformance.cases import Case
 from tfgraft.tools.conformance.checker import Checker, Fault, Verdict
-from tfgraft.tools.conformance.patterns import cases_from_patterns
+from tfgraft.tools.conformance.coverage import Coverage
+from tfgraft.tools.conformance.patterns import cases_from_pattern
 from tfgraft.tools.conformance.reproducing import reproduce
 from tfgraft.tools.conformance.result import Check, Conformance, Failure, Row, Status
 from tfgraft.transforms.converting import convert
 from tfgraft_api import StatusError
+from tfgraft_api.rules.rule_set import ONLY_TUNED
+
+_FEWEST_FIRINGS = 12
+"""In graphs from a rule's pattern, so that each alternative has a turn, whatever --graphs is."""
+_ATTEMPTS_PER_FIRING = 15
 
 
 def check_plugin(
@@ -60,7 +65,9 @@ def check_plugin(
         options, passes=passes, plugins=plugins, device=checker.device, fast_math=not builtin
     )
     with using_op_libraries(options.op_library), closing(checker.worker):
-        _Suite(checker, result, folder).run(graphs, stored, options)
+        _Suite(checker, result, folder, is_built_in=builtin is not None).run(
+            graphs, stored, options
+        )
     return result
 
 
@@ -69,6 +76,9 @@ class _Suite:
     checker: Checker
     result: Conformance
     folder: Path
+    is_built_in: bool
+    """Many of their rules want very particular graphs, which the project's own tests give them."""
+    coverage: Coverage = field(default_factory=Coverage)
 
     def run(self, count: int, models: Sequence[StoredModel], options: Options) -> None:
         self._check_lifecycle()
@@ -79,6 +89,7 @@ class _Suite:
             self._tally(Check.MODELS, (self._model_verdict(model, options) for model in models))
         if not self.result.failure:
             self._sum_up()
+            self._check_rules()
 
     def _check_lifecycle(self) -> None:
         """Live in TensorFlow, several states exist at once, and some never see a graph."""
@@ -98,18 +109,28 @@ class _Suite:
 
     def _random_verdicts(self, check: Check, index: int, count: int) -> Iterator[Verdict]:
         features = [check.value] if check in FEATURES else []
-        fitted = cases_from_patterns([] if features else rules_of([self.checker.plugin]))
+        fitted = () if features else self._fitted_cases(count)
         drawn = (Case.random(seeds_for(n * len(Check) + index), features) for n in range(count))
-        for number, case in enumerate(chain(fitted, drawn), 1):
+        for number, case in enumerate(chain(drawn, fitted), 1):
             announce(f"Checking {check}: graph {number}")
-            verdict = self.checker.examine(case)
+            verdict = self.coverage.watch(self.checker.examine, case)
             if verdict.fault:
                 _fail(self.result, self._shrunk(case, verdict.fault))
             yield verdict
 
+    def _fitted_cases(self, count: int) -> Iterator[Case]:
+        """For each rule that the plugin has applied so far, until it has fired in enough."""
+        wanted = max(count, _FEWEST_FIRINGS)
+        for name, rule in list(self.coverage.rules.items()):
+            row, before = self.coverage.rows[name], self.coverage.rows[name].fired
+            for case in cases_from_pattern(rule, wanted * _ATTEMPTS_PER_FIRING):
+                yield case
+                if row.fired - before >= wanted:
+                    break
+
     def _model_verdict(self, model: StoredModel, options: Options) -> Verdict:
         announce(f"Checking {model.given_path}")
-        verdict = self.checker.examine_model(model, options)
+        verdict = self.coverage.watch(self.checker.examine_model, model, options)
         if verdict.fault:
             message = f"on {model.given_path}, {verdict.fault.message}"
             failure = Failure(Check.MODELS, message)
@@ -146,6 +167,22 @@ class _Suite:
             self.result.notes.append(
                 "The plugin never changed a graph, so its rewrites are untested. "
                 "Add --model with a model that it applies to."
+            )
+
+    def _check_rules(self) -> None:
+        self.result.rules = list(self.coverage.rows.values())
+        idle = [row for row in self.result.rules if not row.fired and row.reason != ONLY_TUNED]
+        if idle and not self.is_built_in:
+            causes = (
+                f'"{row.rule}" never fired: {row.reason or "no graph had its pattern"}.'
+                for row in idle
+            )
+            advice = "A rule that never fires is untested. Add --model with a model that it fits."
+            _fail(self.result, Failure(Check.RULES, " ".join([*causes, advice])))
+        elif self.result.rules:
+            is_whole = all(row.fired for row in self.result.rules)
+            self.result.rows.append(
+                Row(Check.RULES, Status.PASSED if is_whole else Status.NOT_EXERCISED)
             )
 
     def _shrunk(self, case: Case, fault: Fault) -> Failure:
