@@ -53,7 +53,9 @@ def _variance_of_the_centered(norm: analysis.Norm) -> tuple[Node, Expr] | None:
     is_long = any(node.op in ("StopGradient", "SquaredDifference") for node in inner)
     if not is_long and is_corrected == keeps_correction:
         return None
-    if is_shared(*(mean.inputs[0] for mean in (*means, norm.variance) if _is_of_squares(mean))):
+    if is_shared(
+        *(mean.inputs[0] for mean in (*means, norm.variance.node) if _is_of_squares(mean))
+    ):
         raise decline("a part of it is needed too")
     centered, axes = op.Sub(norm.x, norm.mean), norm.mean.inputs[1]
     variance = op.Mean(op.Square(centered), axes, keep_dims=True)
@@ -77,7 +79,7 @@ def _center_before_scaling(norm: analysis.Norm) -> tuple[Node, Expr] | None:
     return norm.output.node, _shifted(result, norm) if norm.beta else result
 
 
-def _is_of_squares(mean: Node | Value) -> bool:
+def _is_of_squares(mean: Node) -> bool:
     return mean.op == "Mean" and mean.inputs[0].op in ("Square", "SquaredDifference")
 
 

@@ -244,7 +244,7 @@ def _type_of(
         return tf.as_dtype(argument.type or attrs[argument.type_attr])
     if argument.name in (*_PARAMETERS, "indices"):
         return tf.int32
-    allowed = next(
+    allowed: Sequence[int] = next(
         (a.allowed_values.list.type for a in op_def.attr if a.name == argument.type_attr), []
     )
     is_shared = any(each.type_attr == argument.type_attr for each in op_def.output_arg)
@@ -283,7 +283,7 @@ def _parameters(
         return [[shape[0], *(size * n for size in shape[1:-1]), channels] for n in (1, 2)]
     if op.startswith("Resize"):
         return [[2 * size for size in shape[1:3]], shape[1:3]]
-    return {
+    others: dict[str, list[Any]] = {
         "multiples": [[2] * rank, [1] * rank, [2, *[1] * (rank - 1)]],
         "shape": [shape, [2, *shape]],
         "dims": [result.shape or [2, 3]],
@@ -293,4 +293,5 @@ def _parameters(
         "strides": [[1] * rank],
         "size": [[-1] * rank, [1] * rank],
         "size_splits": [[1, -1]],
-    }.get(name, [1, 2])
+    }
+    return others.get(name, [1, 2])

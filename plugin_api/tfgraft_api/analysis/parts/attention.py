@@ -111,11 +111,11 @@ def _with_operands(nodes: tuple[Node, ...]) -> Attention | None:
     scored, mixed = _letters(first), _letters(last)
     if not scored or not mixed or len({len(each) for each in (*scored, *mixed)}) != 1:
         return None
-    *batch, queries, keys = scored[2]
+    *batch, queries, keys = list(scored[2])
     side = int(queries not in scored[0])
     query, key = _order(scored[side], [*batch, queries]), _order(scored[1 - side], [*batch, keys])
     weights = int(last.inputs[0] is not nodes[-2].output)
-    *batch, queries, keys = mixed[weights]
+    *batch, queries, keys = list(mixed[weights])
     value, result = _order(mixed[1 - weights], [*batch, keys]), _order(mixed[2], [*batch, queries])
     if not (query and key and value and result):
         return None
