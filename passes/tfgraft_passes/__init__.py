@@ -36,6 +36,7 @@ from tfgraft_passes.layers import (
 )
 from tfgraft_passes.recurrent import gates, lists, lstm, projection
 from tfgraft_passes.shortcuts import empty_steps, repeated_rows, unread_rows
+from tfgraft_passes.shortcuts.padding import dropping, skipping
 from tfgraft_passes.transformers import (
     assertions,
     attention_blocks,
@@ -97,6 +98,8 @@ PASSES = (
     BuiltinPass("attention-scores", scores.optimize, "remapping", stage=Stage.FUSE),
     BuiltinPass("unread-rows", unread_rows.optimize, "remapping", stage=Stage.FUSE),
     BuiltinPass("repeated-rows", repeated_rows.optimize, "remapping", stage=Stage.FALLBACK),
+    BuiltinPass("drop-padding", dropping.optimize, "remapping", stage=Stage.FALLBACK),
+    BuiltinPass(skipping.NAME, skipping.optimize, "remapping", Stage.FALLBACK, is_for_cpu=True),
     BuiltinPass("attention-blocks", attention_blocks.optimize, "remapping", stage=Stage.FALLBACK),
     BuiltinPass("empty-steps", empty_steps.optimize, "loop_optimization", stage=Stage.FALLBACK),
     BuiltinPass("input-projection", projection.optimize, "loop_optimization", stage=Stage.FALLBACK),

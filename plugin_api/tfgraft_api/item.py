@@ -37,6 +37,7 @@ class Settings:
     portable: bool = False
     tune: bool = False
     xla: bool = False
+    drop_padding: bool = False
 
 
 class GrapplerItem(ABC):
@@ -96,6 +97,10 @@ class GrapplerItem(ABC):
     def objection_to(self, op: str, **attrs: Any) -> str | None:
         """Why a converter under `--portable`, XLA, or the model's own TensorFlow may refuse it."""
         return self._target.objection_to(op, attrs)
+
+    def suggest(self, sentence: str) -> None:
+        """Tell the user in the summary, once, what would let the plugin do more."""
+        self.graph.library.journal.suggestions[sentence] = None
 
     @property
     def is_compiled(self) -> bool:

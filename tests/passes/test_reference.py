@@ -58,7 +58,8 @@ def test_the_example_is_what_the_pass_does(name):
 
 def rewritten(passes, text, accuracy, choice):
     graph, is_tuned = parse_graph(text), choice is not None
-    settings = Settings(accuracy=accuracy, tune=is_tuned, xla=passes[0].name == "xla")
+    asked = {"xla": passes[0].name == "xla", "drop_padding": passes[0].name == "drop-padding"}
+    settings = Settings(accuracy=accuracy, tune=is_tuned, **asked)
     pipeline = Pipeline(graph, settings, FixedChooser(choice))
     for each in passes:
         pipeline.run_plugin(Registry().register(each.init_graph, each.name))

@@ -73,6 +73,7 @@ def optimize(
     set_shape: shared.SetShape = None,
     set_value: shared.SetValue = None,
     cut: shared.Cut = False,
+    drop_padding: shared.DropPadding = False,
     strip: Annotated[
         list[str] | None, flag("--strip", "Remove these ops.", SPECIALIZE, "checks,debug")
     ] = None,

@@ -113,6 +113,9 @@ SetValue = Annotated[
 Cut = Annotated[
     bool, flag("--cut", "Make the --inputs placeholders; drop what fed them.", SPECIALIZE)
 ]
+DropPadding = Annotated[
+    bool, flag("--drop-padding", "Make outputs zero at padded positions.", SPECIALIZE)
+]
 Rename = Annotated[
     list[str] | None, flag("--rename", "Rename an input or output.", SPECIALIZE, "OLD=NEW")
 ]

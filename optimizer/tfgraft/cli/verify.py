@@ -23,6 +23,7 @@ def verify(
     set_shape: shared.SetShape = None,
     set_value: shared.SetValue = None,
     cut: shared.Cut = False,
+    drop_padding: shared.DropPadding = False,
     rename: shared.Rename = None,
     weights: shared.Weights = None,
     samples: shared.Samples = None,

@@ -132,6 +132,7 @@ def attempt(
     foreign = {op: plugin for op, plugin in manager.foreign_ops.items() if op in present}
     libraries = [p.library for p in schedule.others if p.library and p in manager.active]
     notes += () if libraries else _foreign_op_notes(list(foreign))
+    notes += {text: None for each in model.libraries for text in each.journal.suggestions}
     notes += _pass_notes(manager, schedule, [e for each in histories for e in each.events])
     return Attempt(
         written=written,
@@ -155,7 +156,11 @@ def _settings(options: Options) -> Settings:
     accuracy = Accuracy.FAST_MATH if options.fast_math else Accuracy.ROUNDING
     accuracy = Accuracy.EXACT if options.exact else accuracy
     return Settings(
-        accuracy=accuracy, portable=options.portable, tune=options.tune, xla=options.xla
+        accuracy=accuracy,
+        portable=options.portable,
+        tune=options.tune,
+        xla=options.xla,
+        drop_padding=options.drop_padding,
     )
 
 

@@ -44,6 +44,7 @@ class VerifyOptions:
     set_shape: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
     set_value: Mapping[str, Any] = field(default_factory=dict)
     cut: bool = False
+    drop_padding: bool = False
     rename: Mapping[str, str] = field(default_factory=dict)
     weights: Literal["float16", "int8"] | None = None
 

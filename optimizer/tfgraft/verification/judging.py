@@ -27,6 +27,7 @@ from tfgraft.verification.entry_points import EntryPoint
 from tfgraft.verification.findings import Findings
 from tfgraft.verification.jitter import Jitter
 from tfgraft.verification.metric import check_metric, measured_entry, speaks_for
+from tfgraft.verification.padding import with_padding
 from tfgraft.verification.reference import Outcomes, Reference
 from tfgraft.verification.result import Measure
 from tfgraft.verification.search import Call
@@ -98,9 +99,13 @@ class Judge:
                 want = self._in_this_loader(call, position) or want
             if isinstance(want, Failure):
                 self._leave_out(call, want.reason)
-            elif isinstance(got, Failure):
+                continue
+            if isinstance(got, Failure):
                 self._judge_failure(call, position, got, lost_steps)
-            elif self.reference.lossy and call.is_extra:
+                continue
+            if self.reference.options.drop_padding:
+                call, got = self._with_padding(call, want, got)
+            if self.reference.lossy and call.is_extra:
                 self._note_strays(call, want, got)
             else:
                 for key in call.outputs:
@@ -136,6 +141,18 @@ class Judge:
         }
         if answers and outcomes.keys() >= set(own.values()) and not findings.problems:
             findings.add_metric(check_metric(answers, options))
+
+    def _with_padding(self, call: Call, want: Arrays, got: Arrays) -> tuple[Call, Arrays]:
+        """An output that is all padding shows nothing, and is left out of the call."""
+        shown = {}
+        for key in call.outputs:
+            if (filled := with_padding(want[key], got[key], call.feeds.values())) is None:
+                label = self.prefix + call.entry.label(key)
+                self.findings.reasons.setdefault(label, "all its positions were padding")
+            else:
+                shown[key] = filled
+                self.findings.has_dropped_padding |= filled is not got[key]
+        return replace(call, outputs=tuple(shown)), shown
 
     def _note_strays(self, call: Call, want: Arrays, got: Arrays) -> None:
         """A loss is measured on the samples alone: our guesses may be like no real request."""

@@ -1,6 +1,6 @@
 """Questions about a graph, each answered in one place. None of these edits anything."""
 
-from tfgraft_api.analysis.axes import Position, Track, axis_map, follow, unguarded
+from tfgraft_api.analysis.axes import Crossing, Position, Track, across, axis_map, follow, unguarded
 from tfgraft_api.analysis.branches import Branch, Branches
 from tfgraft_api.analysis.compilation import (
     compiled_functions,
@@ -19,6 +19,7 @@ from tfgraft_api.analysis.parts.norm import Norm
 from tfgraft_api.analysis.provenance import Origin, origins
 from tfgraft_api.analysis.ranges import Ranges
 from tfgraft_api.analysis.rounding import rounding_sensitive
+from tfgraft_api.analysis.usual_sizes import UsualSizes
 from tfgraft_api.analysis.v1_loops import V1Loop, entry_of, v1_loops_in
 from tfgraft_api.graph.axes.axis_map import AxisMap, Factor, Role
 from tfgraft_api.graph.axes.elements import SIZE_ARITHMETIC, cannot_fail, known_sizes, sizes_in
@@ -32,6 +33,7 @@ __all__ = [
     "AxisMap",
     "Branch",
     "Branches",
+    "Crossing",
     "Factor",
     "Gelu",
     "Layer",
@@ -42,7 +44,9 @@ __all__ = [
     "Ranges",
     "Role",
     "Track",
+    "UsualSizes",
     "V1Loop",
+    "across",
     "attention_nodes",
     "axis_map",
     "cannot_fail",

@@ -42,6 +42,14 @@ class Position(NamedTuple):
         return self.outer == self.inner == 1
 
 
+class Crossing(NamedTuple):
+    """What one node does to an axis."""
+
+    role: Role
+    places: dict[int, Position]
+    """Where its operands and then its results, by index, have the axis."""
+
+
 @dataclass
 class Track:
     """The nodes that keep the positions along one axis apart, and where that axis is in each."""
@@ -103,8 +111,10 @@ def follow(
 def _join(track: Track, node: Node, index: int) -> list[Value]:
     """Add the node, which the axis reaches at that operand or result. Gives all that have it."""
     values = [*node.inputs, *node.outputs]
-    if (places := _places_in(track, node, index)) is None:
+    found = across(node, index, track.positions[values[index]], track.size)
+    if found is None or found.role is not Role.APART:
         return []
+    places = found.places
     new = {values[at]: place for at, place in places.items()}
     known = {value: track.positions.get(value, place) for value, place in new.items()}
     if any(known[values[at]] != place for at, place in places.items()):
@@ -120,13 +130,13 @@ def _join(track: Track, node: Node, index: int) -> list[Value]:
     return list(new)
 
 
-def _places_in(track: Track, node: Node, index: int) -> dict[int, Position] | None:
-    """Where the node's operands and results, by index, have the axis. None if it mixes it up."""
+def across(node: Node, index: int, start: Position, size: Dim) -> Crossing | None:
+    """One step of `follow`, from the operand or result with that index. None if it is not known."""
     values, found = [*node.inputs, *node.outputs], axis_map(node)
     if found is None:
         return None
-    tensors, start = [*found.operands, *found.results], track.positions[values[index]]
-    if (inside := _factor_at(tensors[index], start, track.size, found.sizes)) is None:
+    tensors = [*found.operands, *found.results]
+    if (inside := _factor_at(tensors[index], start, size, found.sizes)) is None:
         return None
     factor, outer, inner = inside
     places: dict[int, Position] = {}
@@ -140,28 +150,29 @@ def _places_in(track: Track, node: Node, index: int) -> dict[int, Position] | No
                 axis, product([*sizes[:cut], outer]), product([inner, *sizes[cut + 1 :]])
             )
             shape = value.shape
-            size = shape[axis] if shape and axis < len(shape) else None
-            if size == product([place.outer, track.size, place.inner]) and at not in places:
+            own = shape[axis] if shape and axis < len(shape) else None
+            is_window = factor.role is Role.WINDOW and at != index
+            if own == product([place.outer, size, place.inner]) and at not in places:
                 places[at] = place
-            elif not (factor.broadcasts and size == 1 and at < len(node.inputs)):
+            elif not (is_window or (factor.broadcasts and own == 1 and at < len(node.inputs))):
                 return None  # It may or may not broadcast, say.
-    return places
+    return Crossing(factor.role, places)
 
 
 def _factor_at(
     axes: Axes, position: Position, size: Dim, sizes: Mapping[str, Dim | None]
 ) -> tuple[Factor, Dim, Dim] | None:
-    """The factor that holds the axis and is kept apart, and how much of it lies on either side."""
+    """The factor that holds the axis, and how much of it lies on either side."""
     if axes is None or position.axis >= len(axes):
         return None
     factors, outer = axes[position.axis], position.outer
     if len(factors) == 1:
-        return (factors[0], outer, position.inner) if factors[0].role is Role.APART else None
+        return factors[0], outer, position.inner
     for factor in factors:
         if (own := sizes.get(factor.name)) is None:
             break
         if inner := quotient(own, product([outer, size])):
-            return (factor, outer, inner) if factor.role is Role.APART else None
+            return factor, outer, inner
         if not (rest := quotient(outer, own)):
             break
         outer = rest

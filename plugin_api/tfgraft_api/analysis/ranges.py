@@ -37,6 +37,10 @@ class Ranges:
         self._operands: dict[Value, Sequence[Value]] = {}
         self._tables: Tables | None = None
 
+    def assume(self, value: Value, promised: Range) -> None:
+        """One more promise. It narrows what is found from now on."""
+        self._known[value] = (self.of(value) & promised).stored_as(value.dtype)
+
     def of(self, value: Value) -> Range:
         """If the proof needs a size, then a rewrite that follows is guarded, as for `shape`."""
         found = bottom_up(value, lambda each: _rule_for(each)[0], self._compute, self._known)

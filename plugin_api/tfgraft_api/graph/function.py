@@ -24,6 +24,7 @@ ARG_DEF = "_arg_def"
 OUTLINED = "An outlined region."
 """The summary in such a function's signature. `tf.saved_model.load` refuses a new attribute."""
 SET_ASIDE = "The original of a versioned edit by "
+SPED_UP = "The fast form of a versioned edit by "
 RESOURCE_ID = "_resource_arg_unique_id"
 
 
@@ -62,6 +63,11 @@ class Function:
     def set_aside_by(self) -> str:
         """The plugin whose versioned edit has this as its original, or ""."""
         return str(self.header.summary.partition(SET_ASIDE)[2])
+
+    @property
+    def sped_up_by(self) -> str:
+        """The plugin whose versioned edit has this as its fast form, or ""."""
+        return str(self.header.summary.partition(SPED_UP)[2])
 
     @property
     def has_own_gradient(self) -> bool:

@@ -68,6 +68,8 @@ class Journal:
 
     def __init__(self) -> None:
         self.events: list[Event] = []
+        self.suggestions: dict[str, None] = {}
+        """For the summary. They outlast the edit that was declined for want of them."""
         self.plugin = ""
         self.rule = ""
         self.root = ""

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from tfgraft_api import ops
 from tfgraft_api.graph.axes import bodies, elements
 from tfgraft_api.graph.axes.elements import SizeArray
@@ -58,6 +60,8 @@ class ShapeCache:
         self._own_names: dict[Dim, Dim] = {}
         """What each of TensorFlow's symbols is in our terms."""
         self._returned: dict[Hashable, Sequence[Sequence[Dim | None] | None]] = {}
+        self.view: Callable[[Dim], Dim] | None = None
+        """While it is set, reads give what it makes of each size."""
         self.nesting = 0
         """How many calls are being looked into, to get here."""
         self.assumed: dict[Value, Shape | None] = {}
@@ -73,7 +77,7 @@ class ShapeCache:
         shape = self.peek(value)
         if self._is_noting and shape is not None and value.node.tensor is None:
             self._note(value, sizes)
-        return shape
+        return Shape(map(self.view, shape)) if self.view and shape else shape
 
     def read_elements(self, value: Value) -> SizeArray | None:
         if (tensor := value.constant) is not None:
@@ -84,6 +88,9 @@ class ShapeCache:
         sizes = self._elements.get(value)
         if self._is_noting and sizes is not None:
             self._note(value, True)
+        if self.view and sizes is not None:
+            seen = [self.view(size) if isinstance(size, Symbol) else size for size in sizes.flat]
+            return np.array(seen, object).reshape(sizes.shape)
         return sizes
 
     def peek(self, value: Value) -> Shape | None:
@@ -92,11 +99,15 @@ class ShapeCache:
             return None if value.node.is_fed else tensor.shape
         self._graph.library.journal.shape_peeks += 1
         if value not in self._shapes:
-            if self._inferred_at is None:
-                self._infer()
-            self._graph.library.journal.on_roll_back(self._forget_since, len(self._shapes))
-            with self.unguarded():
-                bottom_up(value, self._operands, self._derive, self._shapes)
+            view, self.view = self.view, None
+            try:
+                if self._inferred_at is None:
+                    self._infer()
+                self._graph.library.journal.on_roll_back(self._forget_since, len(self._shapes))
+                with self.unguarded():
+                    bottom_up(value, self._operands, self._derive, self._shapes)
+            finally:
+                self.view = view
         return self._shapes[value]
 
     @contextmanager

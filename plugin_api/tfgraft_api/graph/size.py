@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import count
 from typing import Any, Self, TypeAlias
@@ -41,6 +41,20 @@ class Symbol:
         """What it is in a tensor that is not empty."""
         return self
 
+    @property
+    def operands(self) -> Sequence[Dim]:
+        """The sizes that it is computed from."""
+        return ()
+
+    @property
+    def divisors(self) -> Sequence[Dim]:
+        """Those that `given` takes to be more than 0."""
+        return ()
+
+    def given(self, sizes: Mapping[Dim, Dim]) -> Dim:
+        """What it is if its operands are those."""
+        return self
+
     def __repr__(self) -> str:
         return self.name or "?"
 
@@ -53,6 +67,10 @@ class _Derived(Symbol):
 
     __slots__ = ("parts",)
     parts: tuple[Any, ...]
+
+    @property
+    def operands(self) -> Sequence[Dim]:
+        return self.parts
 
     def _printed(self, formula: str) -> str:
         """A formula of formulas would soon fill a page."""
@@ -71,6 +89,9 @@ class _Derived(Symbol):
 class _Product(_Derived):
     """A number, and then symbols."""
 
+    def given(self, sizes: Mapping[Dim, Dim]) -> Dim:
+        return product(sizes[part] for part in self.parts)
+
     def __repr__(self) -> str:
         return "*".join(repr(part) for part in self.parts if part != 1)
 
@@ -78,8 +99,30 @@ class _Product(_Derived):
 class _Broadcast(_Derived):
     """Whichever of some symbols is not 1."""
 
+    def given(self, sizes: Mapping[Dim, Dim]) -> Dim:
+        return broadcast([sizes[part] for part in self.parts])
+
     def __repr__(self) -> str:
         return self._printed(f"broadcast({', '.join(['{}'] * len(self.parts))})")
+
+
+class _Quotient(_Derived):
+    """What a -1 stands for: the source's and the other symbols, then the number of each side."""
+
+    @property
+    def operands(self) -> Sequence[Dim]:
+        return [*self.parts[0], *self.parts[1]]
+
+    @property
+    def divisors(self) -> Sequence[Dim]:
+        return list(self.parts[1])
+
+    def given(self, sizes: Mapping[Dim, Dim]) -> Dim:
+        source, others = (
+            product([number, *(sizes[size] for size in symbols)])
+            for symbols, number in zip(self.parts[:2], self.parts[2:], strict=True)
+        )
+        return quotient(source, others) or self
 
 
 class _Implied(_Derived):
@@ -92,6 +135,17 @@ class _Implied(_Derived):
     def usual(self) -> Dim:
         size: Dim = self.parts[0]
         return size.usual if isinstance(size, Symbol) else size
+
+    @property
+    def operands(self) -> Sequence[Dim]:
+        return self.parts[:2]
+
+    @property
+    def divisors(self) -> Sequence[Dim]:
+        return self.parts[1:2]
+
+    def given(self, sizes: Mapping[Dim, Dim]) -> Dim:
+        return sizes[self.parts[0]]
 
 
 class OneIfEmpty(_Implied):
@@ -163,7 +217,7 @@ def _implied_size(source: tuple[Dim, ...], others: tuple[Dim, ...]) -> Dim:
     key = tuple(source_symbols), tuple(other_symbols), source_number, other_number
     elements = _multiplied(*factorize(source)) if other_symbols else product(source)
     if not (usual := quotient(elements, _multiplied(*factorize(others)))):
-        return _Derived.of(*key)
+        return _Quotient.of(*key)
     usual = product([usual])
     if not other_symbols:
         return usual

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfgraft_api import ops
 from tfgraft_api.accuracy import EXACT
-from tfgraft_api.graph.function import SET_ASIDE, Function
+from tfgraft_api.graph.function import SET_ASIDE, SPED_UP, Function
 from tfgraft_api.graph.library import Library
 from tfgraft_api.graph.node import Node, Value
 from tfgraft_api.graph.order import reachable
@@ -44,6 +44,7 @@ def versioned(
     given = dict(zip(passed, dtypes, strict=True))
     yes = _Branch(library, "fast", given).returning(fast, outside, ())
     no = _Branch(library, "original", given).returning(original, outside, moved)
+    yes.header.summary = SPED_UP + library.journal.plugin
     no.header.summary = SET_ASIDE + library.journal.plugin
     added = _constant_bytes([*yes.body.nodes, *no.body.nodes]) - _constant_bytes(moved)
     if added > GROWTH_ALLOWANCE:

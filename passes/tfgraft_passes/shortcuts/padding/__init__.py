@@ -1,0 +1,1 @@
+"""Skip the positions of a sequence that a mask keeps from every output."""
