@@ -38,7 +38,8 @@ _USUAL_STEPS = 64
 class _Schedule(NamedTuple):
     steps: Value
     """The numbers of the steps that are run."""
-    count: Value
+    turns: Value
+    """How many they are."""
     stand_ins: Value
     """For every step, which of those that are run gives its output."""
 
@@ -118,7 +119,7 @@ def _skip_empty_steps(loop: Loop, edit: Transaction) -> None:
 
     # The counters now count turns. All else that read them gets the step's own number.
     _, steps = pass_in(node, schedule.steps, "steps")
-    count, _ = pass_in(node, schedule.count, "turns")
+    count, _ = pass_in(node, schedule.turns, "turns")
     uses = [use for each in counters for use in each.current.uses if use[0] not in by_turn]
     zero, one = (body.body.add_constant(np.int32(number)) for number in (0, 1))
     step = body.body.add("GatherV2", [steps, turn, zero], name="step").output

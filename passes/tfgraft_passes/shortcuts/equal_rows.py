@@ -70,7 +70,7 @@ def in_samples(graph: Graph, item: GrapplerItem) -> Seen | None:
 
 
 def _runs_once(graph: Graph) -> bool:
-    callers = graph.library.callers().get(graph.function_name, ()) if graph.function else ()
+    callers = graph.library.callers().get(graph.function.name, ()) if graph.function else ()
     return all(map(calls.called_function, callers))
 
 
@@ -98,7 +98,7 @@ def _is_costly(node: Node) -> bool:
         before, after = (v.likely_shape or () for v in (node.inputs[0], node.output))
         return before[:1] != after[:1]
     if node.op in ops.LOOKUPS:
-        return node.output.dtype.is_floating
+        return bool(node.output.dtype.is_floating)
     return node.op in _COSTLY
 
 

@@ -20,7 +20,7 @@ from tfgraft_passes.shortcuts.single_rows import SingleRows
 from tfgraft_passes.shortcuts.worth import FLOPS_OF_AN_OP, pays
 
 _USUAL_COPIES = 64
-_LEAST_OPS = 20
+_LEAST_OPS = 12
 """What a move must save. It adds about five."""
 _LEAST_OPS_WITH_A_TEST = 200
 """That adds about 15, and one for each tested tensor. Distinct rows pay them too."""

@@ -1,8 +1,8 @@
 """The ops that repeat rows, grouped by how often they do."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
 
 from tfgraft_api import Dim, Expr, Graph, Node, Replacement, Value, analysis, op, ops, reachable
 from tfgraft_passes.shortcuts.repetition import Repeated, count_or_all, first_rows, size_of
@@ -11,7 +11,8 @@ _TARGET = {"BroadcastTo": 1, "Fill": 0, "Tile": 1}
 """The operand that says how many rows, or how many copies."""
 
 
-class Copying(NamedTuple):
+@dataclass(frozen=True)
+class Copying:
     node: Node
     axis: int
     count: Dim | None
@@ -81,8 +82,11 @@ def undone(group: list[Copying]) -> tuple[Replacement, dict[Value, Repeated]]:
     found = {}
     for each in group:
         node, axis = each.node, each.axis
-        once = _tiled_once(each, is_none) if node.op == "Tile" else _with_rows(each, rows)
-        found[node.output] = Repeated.of(node.output, once, axis)
+        if node.op == "Tile":
+            once, run = _tiled_once(each, is_none), (node.inputs[0].shape or ())[axis]
+        else:
+            once, run = _with_rows(node, axis, rows), 1
+        found[node.output] = Repeated.of(node.output, once, axis, run=run)
     return times, found
 
 
@@ -104,21 +108,21 @@ def _own_size(each: Copying) -> Expr:
     return size_of(x, each.axis - (each.node.output.rank or 0) + (x.rank or 0))
 
 
-def _entries(each: Copying, instead: Replacement) -> list[Replacement]:
-    axes = range(each.node.output.rank or 0)
-    return [instead if axis == each.axis else _entry(each.node, axis) for axis in axes]
+def _entries(node: Node, axis: int, instead: Replacement) -> list[Replacement]:
+    return [instead if at == axis else _entry(node, at) for at in range(node.output.rank or 0)]
 
 
 def _tiled_once(each: Copying, is_none: Expr | None) -> Value | Expr:
     x: Value | Expr = each.node.inputs[0]
     if is_none is not None:
         x = first_rows(x, each.axis, count_or_all(is_none, 0, each.axis))
-    multiples = _entries(each, 1)
+    multiples = _entries(each.node, each.axis, 1)
     return x if set(multiples) == {1} else op.Tile(x, multiples)
 
 
-def _with_rows(each: Copying, rows: Replacement) -> Expr:
-    node, target = each.node, op.Pack(*_entries(each, rows))
+def _with_rows(node: Node, axis: int, rows: Replacement) -> Expr:
+    """A `Fill` or a `BroadcastTo`, with another size along one axis."""
+    target = op.Pack(*_entries(node, axis, rows))
     if node.op == "Fill":
         return op.Fill(target, node.inputs[1])
     return op.BroadcastTo(node.inputs[0], target)

@@ -25,40 +25,55 @@ class Columns:
 
 
 @dataclass(frozen=True)
+class Span:
+    """The factor of an axis's size that holds the copies, in the symbols of that tensor's shape."""
+
+    size: Dim
+    size_once: Replacement
+    """What takes its place in the tensor with one copy."""
+    outer: Dim = 1
+    """The factor before it."""
+
+
+@dataclass(frozen=True)
 class Repeated:
-    """Along `axis`, the tensor has `outer` blocks, and each is some copies of one run of rows.
+    """Along `axis` the tensor has some `blocks`, and each is copies of a `run` of rows.
 
     With no copies, `once` has no rows either, so that it cannot fail where the original would not.
     """
 
     once: Value | Expr
     axis: int
-    size: Dim
-    """A factor of that axis's size which includes the copies, and follows `outer`."""
-    size_once: Replacement
-    """What takes its place in `once`."""
+    span: Span
     sources: frozenset[Value]
-    outer: Dim = 1
-    spelled_outer: Replacement = 1
     columns: Columns | None = None
+    run: Dim = 1
+    blocks: Dim = 1
+    spelled_blocks: Replacement = 1
 
     @classmethod
     def of(
-        cls, source: Value, once: Value | Expr, axis: int, columns: Columns | None = None
+        cls,
+        source: Value,
+        once: Value | Expr,
+        axis: int,
+        columns: Columns | None = None,
+        run: Dim = 1,
     ) -> Repeated:
-        size = (source.shape or Shape())[axis]
-        return cls(once, axis, size, size_of(once, axis), frozenset([source]), columns=columns)
+        span = Span((source.shape or Shape())[axis], size_of(once, axis))
+        return cls(once, axis, span, frozenset([source]), columns, run)
 
-    def lines_up_with(self, other: Repeated, axis: int) -> bool:
-        return (self.axis, self.outer) == (axis, other.outer)
+    def lines_up_with(self, other: Repeated) -> bool:
+        """Given that both have as many rows, and as many copies."""
+        return self.blocks == other.blocks or self.run == other.run
 
     def copied(self, times: Replacement, shape: Shape) -> Expr:
         """The tensor itself, which has that shape."""
-        if self.outer == 1:
+        if self.blocks == 1:
             multiples = [times if axis == self.axis else 1 for axis in range(len(shape))]
             return op.Tile(self.once, op.Pack(*multiples))
         earlier = op.Prod(op.Slice(op.Shape(self.once), [0], [self.axis]), 0)
-        blocks = op.Reshape(self.once, op.Pack(op.Mul(earlier, self.spelled_outer), -1))
+        blocks = op.Reshape(self.once, op.Pack(op.Mul(earlier, self.spelled_blocks), -1))
         return op.Reshape(op.Tile(blocks, op.Pack(1, times)), self.sizes(times, shape))
 
     def sizes(self, times: Replacement, shape: Shape) -> Expr:

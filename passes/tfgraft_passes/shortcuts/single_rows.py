@@ -17,6 +17,7 @@ from tfgraft_api import (
     Replacement,
     Shape,
     SizeReader,
+    Symbol,
     Value,
     again,
     analysis,
@@ -24,7 +25,7 @@ from tfgraft_api import (
     op,
     ops,
 )
-from tfgraft_passes.shortcuts.repetition import Columns, Repeated, picked, size_of
+from tfgraft_passes.shortcuts.repetition import Columns, Repeated, Span, picked, size_of
 from tfgraft_passes.shortcuts.worth import pays
 
 _TARGET = {"Reshape": 1, "BroadcastTo": 1, **dict.fromkeys(ops.TRANSPOSED_CONVOLUTIONS, 0)}
@@ -83,7 +84,8 @@ class SingleRows:
                     form and form.copied(self._times, _shape(value))
                     for form, value in zip(forms, node.outputs, strict=True)
                 )
-        return found
+        # New nodes are named after the first that needs them.
+        return dict(sorted(found.items(), key=lambda each: each[0].op == "Shape"))
 
     def _visit(self, node: Node) -> None:
         if not node.is_pure or node.custom_gradient or node.op == "EnsureShape":
@@ -114,25 +116,31 @@ class SingleRows:
         if rows is None or rows.role is not analysis.Role.APART:
             return {}
         along = [_axis_of(rows, axes) for axes in found.operands]
-        if not all(form.lines_up_with(first, along[at]) for at, form in forms.items()):
+        if not all(f.axis == along[at] and f.lines_up_with(first) for at, f in forms.items()):
             return {}
         if not rows.broadcasts:
             self.equal_sizes.union(*(_size(node.inputs[at], along[at]) for at in forms))
         results = {v: _axis_of(rows, a) for v, a in zip(node.outputs, found.results, strict=True)}
         if any(v.shape is None or axis < 0 for v, axis in results.items() if v.uses or not v.port):
             return {}
-        has_distinct_rows = any(
-            axis >= 0 and at not in forms and not _is_stretched(node.inputs[at], axis, rows)
+        distinct = [
+            at
             for at, axis in enumerate(along)
-        )
+            if axis >= 0 and at not in forms and not _is_stretched(node.inputs[at], axis, rows)
+        ]
         is_partial = any(form.columns for form in forms.values())
-        if node.op in ("ConcatV2", "Pack") and (has_distinct_rows or is_partial):
+        if node.op in ("ConcatV2", "Pack") and (distinct or is_partial):
             return self._joined(node, forms, results[node.output])
-        if has_distinct_rows:
-            return {}
         if is_partial:
-            return self._by_columns(node, forms, found, results[node.output])
+            return {} if distinct else self._by_columns(node, forms, found, results[node.output])
         operands = [forms[at].once if at in forms else v for at, v in enumerate(node.inputs)]
+        size = _size(node.inputs[next(iter(forms))], first.axis)
+        for at in distinct:
+            if _size(node.inputs[at], along[at]) != size:
+                return {}
+            if (fill := self._filled(node.inputs[at], along[at], first)) is None:
+                return {}
+            operands[at] = fill
         if node.op in _TARGET:
             place = replace(first, axis=results[node.output])
             if (target := self._target(node, place, _shape(node.output))) is None:
@@ -143,12 +151,20 @@ class SingleRows:
         kept = {value: form for value, form in made.items() if form}
         return kept if len(kept) == len(made) else {}
 
+    def _filled(self, value: Value, axis: int, like: Repeated) -> Expr | None:
+        """A tensor of one number repeats in any way, so it can have as many rows as the others."""
+        if (fill := value.behind(*ops.RESHAPES)).op != "Fill":
+            return None
+        sizes = [self._spelled(size, value) for size in _with_size(_shape(value), axis, 1)]
+        sizes[axis] = size_of(like.once, like.axis)
+        return None if any(n is None for n in sizes) else op.Fill(op.Pack(*sizes), fill.inputs[1])
+
     def _joined(self, node: Node, forms: dict[int, Repeated], axis: int) -> dict[Value, Repeated]:
         """Repeated parts beside distinct ones."""
         is_stack, rank = node.op == "Pack", len(_shape(node.output))
         parts = node.inputs if is_stack else node.inputs[:-1]
         across = (node.attrs["axis"] if is_stack else node.inputs[-1].array.item()) % rank
-        once, others, flags = [], [], []
+        once, others, flags = list[Value | Expr](), list[Value | Expr](), []
         for at, part in enumerate(parts):
             form, width = forms.get(at), 1 if is_stack else _size(part, across)
             columns = form and form.columns
@@ -220,18 +236,18 @@ class SingleRows:
         if set(forms) != {0} or not analysis.cannot_fail(node.output):
             return {}
         form, before, after = forms[0], _shape(node.inputs[0]), _shape(node.output)
-        place = next(_places(Shape([*before[: form.axis], form.outer]), form.size, after), None)
-        if place is None or (spelled := self._spelled(place[1], node.output)) is None:
+        if (moved := self._regrouped(form, before, node.output)) is None:
             return {}
-        moved = replace(form, axis=place[0], outer=place[1], spelled_outer=spelled)
         if columns := form.columns:
             across, repeat = columns.axis, columns.repeat
             place = next(_places(Shape(before[:across]), len(repeat), after), None)
-            if place is None or place[0] == moved.axis or not isinstance(after[place[0]], int):
+            if place is None or place[0] == moved.axis:
                 return {}
             across, outer = place
-            repeat = np.tile(repeat, outer).repeat(after[across] // (outer * len(repeat)))
-            whole = replace(moved, size=1, size_once=1)
+            if not isinstance(width := after[across], int) or not isinstance(outer, int):
+                return {}
+            repeat = np.tile(repeat, outer).repeat(width // (outer * len(repeat)))
+            whole = replace(moved, span=Span(1, 1))
             target = self._target(node, whole, _with_size(after, across, int((~repeat).sum())))
             if target is None:
                 return {}
@@ -242,17 +258,30 @@ class SingleRows:
             return {}
         return {node.output: replace(moved, once=op.Reshape(form.once, target))}
 
+    def _regrouped(self, form: Repeated, before: Shape, reshaped: Value) -> Repeated | None:
+        """Where the copies are after a reshape. It may not cut through them."""
+        span, after = form.span, _shape(reshaped)
+        for axis, outer in _places(Shape([*before[: form.axis], span.outer]), span.size, after):
+            blocks = _traded(form.blocks, span.outer, outer)
+            if (spelled := self._spelled(blocks, reshaped)) is None:
+                return None
+            old = _quotient(before[form.axis], span.outer * span.size)
+            run = _traded(form.run, old, _quotient(after[axis], outer * span.size))
+            moved = replace(form, axis=axis, span=replace(span, outer=outer), run=run)
+            return replace(moved, blocks=blocks, spelled_blocks=spelled)
+        return None
+
     def _target(self, node: Node, form: Repeated, shape: Shape) -> Expr | None:
         """That shape, for one copy of the rows."""
         others = _with_size(shape, form.axis, -1)
         if node.op == "Reshape" and all(isinstance(size, int) and size for size in others):
             target = op.Pack(*others)
         else:
-            rest = _quotient(shape[form.axis], form.size)
+            rest = _quotient(shape[form.axis], form.span.size)
             sizes = [self._spelled(s, node.output) for s in _with_size(shape, form.axis, rest or 0)]
             if not rest or any(size is None for size in sizes):
                 return None
-            sizes[form.axis] = op.Mul(sizes[form.axis], form.size_once)
+            sizes[form.axis] = op.Mul(sizes[form.axis], form.span.size_once)
             target = op.Pack(*sizes)
         dtype = node.inputs[_TARGET[node.op]].dtype
         return target if node.op == "Reshape" or dtype == "int32" else op.Cast(target, DstT=dtype)
@@ -276,12 +305,11 @@ def _result(
     sources = frozenset(source for form in forms.values() for source in form.sources)
     if (size := _size(value, axis)) is None:
         return None
-    for form in forms.values():
-        if _quotient(size, Shape([form.outer, form.size]).product):
-            return replace(form, once=once, axis=axis, sources=sources, columns=columns)
-    if any(form.outer != 1 for form in forms.values()):
-        return None
-    return Repeated(once, axis, size, size_of(once, axis), sources, columns=columns)
+    fitting = (f for f in forms.values() if _quotient(size, f.span.outer * f.span.size))
+    form = next(fitting, None) or replace(
+        next(iter(forms.values())), span=Span(size, size_of(once, axis))
+    )
+    return replace(form, once=once, axis=axis, sources=sources, columns=columns)
 
 
 def _may_split(product: Node, repeat: Array) -> bool:
@@ -296,7 +324,7 @@ def _places(earlier: Shape, size: Dim, shape: Shape) -> Iterator[tuple[int, Dim]
     """The axis of a reshaped tensor that holds a factor, and how much of that axis precedes it."""
     for axis, whole in enumerate(shape):
         outer = _quotient(earlier.product, Shape(shape[:axis]).product)
-        if outer and _quotient(whole, Shape([outer, size]).product):
+        if outer and _quotient(whole, outer * size):
             yield axis, outer
 
 
@@ -305,6 +333,12 @@ def _quotient(size: Dim, divisor: Dim) -> Dim | None:
     if not by or number % by or by_symbols - symbols:
         return None
     return Shape([number // by, *(symbols - by_symbols).elements()]).product
+
+
+def _traded(size: Dim, old: Dim | None, new: Dim | None) -> Dim:
+    """The size with one factor in the place of another."""
+    rest = old and _quotient(size, old)
+    return rest * new if rest and new else Symbol()
 
 
 def _factor(axes: _Axes, axis: int) -> analysis.Factor | None:

@@ -121,6 +121,7 @@ def test_only_the_real_steps_and_one_empty_one_are_run(mask, keep, spare):
     assert_same_on_every_padding(before, after)
 
 
+@pytest.mark.slow
 def test_gradients_stay_and_a_second_run_changes_nothing():
     before = masked_loop()
     after = optimized(before)

@@ -46,7 +46,8 @@ def ranker(repeat, dtype=tf.int32, between=lambda x: x):
         user = tf.compat.v1.placeholder(tf.int32, [None, 2], "user")
         items = tf.compat.v1.placeholder(tf.float32, [None, WIDTH], "items")
         history, user = (REPEATS[repeat](x, tf.shape(items)[0]) for x in (history, user))
-        keys = tf.sin(dense(between(embedded(history))))
+        words = between(embedded(history))
+        keys = tf.sin(dense(tf.maximum(words, tf.fill(tf.shape(words), -0.5))))
         queries = tf.tile(items[:, None], [1, tf.shape(keys)[1], 1])
         scores = dense(tf.tanh(dense(tf.concat([queries, keys, queries * keys], -1))), 1)
         interest = tf.reduce_sum(tf.nn.softmax(scores, 1) * keys, 1)
@@ -98,12 +99,28 @@ def test_what_the_graph_repeats_is_computed_once(repeat):
     before = ranker(repeat)
     after = optimized(before)
     assert (sines(before, request()), sines(after, request())) == (5, 1)
+    assert "AddN" in [node.op for node in after.node]
     sizes = [(1, 5), (1, 1), (1, 0), (0, 0), (5, 5), (2, 4), (2, 0), (0, 3)]
     no_candidates = {**request(1, 0), "user": np.int32([[WORDS, 0]])}
     requests = [*(request(*each) for each in sizes), request(length=0), no_candidates]
     assert_same_or_both_fail(before, after, requests)
 
 
+def test_several_users_keep_their_order():
+    with tf.Graph().as_default() as graph:
+        a, b, items = (tf.compat.v1.placeholder(tf.float32, [None, WIDTH], name) for name in "abc")
+        rows = [tf.tile(a, [3, 1]), tf.repeat(a, 3, 0), tf.repeat(b, 3, 0)]
+        mixed = [dense(rows[0] + rows[1]), dense(rows[1] * rows[2])]
+        tf.add_n([*mixed, *(dense(tf.concat([items, each], 1)) for each in rows)], "y")
+    before = graph.as_graph_def()
+    after = optimized(before)
+    assert "ConcatV2" not in [node.op for node in after.node]
+    sizes = [(n, n, 3 * n) for n in range(4)]
+    requests = [{k: random(n, WIDTH) for k, n in zip("abc", each, strict=True)} for each in sizes]
+    assert_same_or_both_fail(before, after, requests)
+
+
+@pytest.mark.slow
 def test_gradients_stay_and_a_second_run_changes_nothing():
     before = ranker("tile", tf.float32)
     after = optimized(before)
@@ -128,6 +145,7 @@ def test_work_that_sees_the_other_rows_still_does(between):
     assert_same_or_both_fail(before, optimized(before), [request(), request(items=0)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "kind"), [(tf.int32, np.int32), (tf.string, bytes)])
 def test_what_the_samples_repeat_is_tested_for(dtype, kind):
     before, sample = ranker("request", dtype), request(copies=5, dtype=kind)
@@ -143,20 +161,20 @@ def test_what_the_samples_repeat_is_tested_for(dtype, kind):
     assert_same_gradients(before, after, tensors(sample))
 
 
+@pytest.mark.slow
 def test_floats_are_compared_by_their_bits():
     with tf.Graph().as_default() as graph:
         x = tf.strings.to_number(tf.compat.v1.placeholder(tf.string, [None, 3], "x"))
         tf.sin(tf.atan(1 / dense(x)[..., None] / x[:, None]), "y")
     before, same = graph.as_graph_def(), {"x": np.array([[b"0", b"1", b"2"]] * 2)}
     after = optimized(before, samples=same)
-    zeros, nans = (np.array([[one, b"1", b"2"], [other, b"1", b"2"]]) for one, other in PAIRS)
+    pairs = [(b"0", b"-0"), (b"nan", b"nan")]
+    zeros, nans = (np.array([[one, b"1", b"2"], [other, b"1", b"2"]]) for one, other in pairs)
     assert [sines(after, {"x": each}) for each in (zeros, nans)] == [2, 1]
     assert_same_or_both_fail(before, after, [{"x": zeros}, {"x": nans}])
 
 
-PAIRS = [(b"0", b"-0"), (b"nan", b"nan")]
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "options"),
     [
@@ -172,6 +190,7 @@ def test_some_requests_are_not_tested(dtype, options):
     assert sines(optimized(ranker("request", dtype), samples=sample, **options), sample) == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("repeat", "copies"), [("tile", 1), ("request", 5)])
 def test_small_models_are_left_alone(repeat, copies, monkeypatch):
     monkeypatch.setattr(worth, "SCALE", 1)
