@@ -180,6 +180,7 @@ def _stage_result(
         tuning=outcome.decisions,
         contest=final_comparison,
         targets=outcome.targets,
+        float_weights=left_out.float_weights,
         verification=verification,
         speed=speed if isinstance(speed, Speed) else None,
         why_not_timed=None if isinstance(speed, Speed) else speed,

@@ -126,7 +126,7 @@ def advice(
     if options.exact and left & ops.FUSED_BATCH_NORMS and left & ops.PRODUCTS:
         return "Without --exact, batch norms can be folded into the weights."
     has_products = left & ops.PRODUCTS and is_much(_PRODUCTS)
-    if seconds >= _WORTH_TUNING_SECONDS and has_products and not options.tune:
+    if seconds >= _WORTH_TUNING_SECONDS and has_products and not (options.tune or options.exact):
         return "--tune may gain more: it times other ways to compute the largest layers."
     may_compile = not (options.xla or options.exact or options.portable)
     if (
@@ -137,7 +137,8 @@ def advice(
     ):
         return "--xla may gain more: it also tries compiling attention and the steps around it."
     dense = [key for key in result.free_inputs if "#" not in key]  # Not a sparse tensor's parts.
-    if dense and left & ops.SHAPE_QUERIES:
+    shapes = {tuple(array.shape for array in each.feeds.values()) for each in result.requests}
+    if dense and len(shapes) == 1 and left & ops.SHAPE_QUERIES:
         sizes = (f"{key}={','.join(map(str, result.inputs[key]))}" for key in dense)
         flags = " ".join(f"--set-shape {shlex.quote(each)}" for each in sizes)
         return f"If the sizes never change, {flags} removes the work on shapes."

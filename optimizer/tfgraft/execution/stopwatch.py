@@ -57,6 +57,18 @@ def turn(
     return [statistics.median(seconds[at :: len(calls)]) for at in range(len(calls))]
 
 
+def best_wall_time(source: ModelFolder, request: Request, at_least: float) -> float:
+    """The seconds of a call as a trace takes those of a kernel, so that the two can be compared."""
+    seconds: list[float] = []
+    with loaders.plain_errors():
+        call = loaders.loaded(source).bind(request)
+        while len(seconds) < _CALLS_PER_TURN or sum(seconds) < at_least:
+            started = time.perf_counter()
+            call()
+            seconds.append(time.perf_counter() - started)
+    return min(seconds)
+
+
 def _is_enough(calls: int, elapsed: float, at_least: float) -> bool:
     return elapsed >= at_least and (calls >= _CALLS_PER_TURN or elapsed >= _LONG_TURN_SECONDS)
 

@@ -24,9 +24,9 @@ def path_faults(
     for each in samples:
         if isinstance(each, str | os.PathLike) and not with_home(each).exists():
             yield f"--samples: there is no file or folder {each}."
-    for each in options.plugins:
-        if isinstance(each, str) and is_plugin_file(each) and not with_home(each).is_file():
-            yield f"there is no plugin file {with_home(each)}."
+    for plugin in options.plugins:
+        if isinstance(plugin, str) and is_plugin_file(plugin) and not with_home(plugin).is_file():
+            yield f"there is no plugin file {with_home(plugin)}."
     reads = [path.resolve() for path in (*models, *options.files())]
     for path in (with_home(each).absolute() for each in replaced if each):
         real = path.resolve()

@@ -52,7 +52,7 @@ def render_profile(profile: Profile) -> RenderableType:
 def headline(profile: Profile) -> str:
     latency, in_ops = duration(profile.latency_seconds), duration(profile.op_seconds)
     work = flop_count(profile.flops)
-    return f"A call takes {latency}, for {work}. Traced, its ops take {in_ops}."
+    return f"A call takes {latency}, for {work}. Traced, its ops take {in_ops}. All is wall time."
 
 
 def setting(profile: Profile) -> str:

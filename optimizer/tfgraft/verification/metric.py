@@ -26,7 +26,8 @@ def measured_entry(entries: Iterable[EntryPoint], options: Options) -> EntryPoin
         (entry for entry in entries if entry.outputs),
         key=lambda entry: (
             entry.body is not None,
-            not any(each.is_sampled for each in entry.inputs),
+            -sum(each.entry == entry.name for each in entry.samples),
+            not entry.samples,
             entry.is_signature == bool(options.outputs),
         ),
         default=None,

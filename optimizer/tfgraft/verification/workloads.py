@@ -119,10 +119,13 @@ def _find_calls(
     if not (calls := _timeable(entry, found.calls)):
         gaps = found.reasons or {"its outputs": "no one input suits them all"}
         output, reason = next(iter(gaps.items()))
+        way_out = (
+            "Add requests that reach it" if reference.samples else "Give inputs with --samples"
+        )
         raise StatusError(
             Code.FAILED_PRECONDITION,
             f'The model cannot compute "{entry.label(output)}": {reason.removesuffix(".")}.\n'
-            "  Give inputs with --samples, or choose other outputs with --outputs.",
+            f"  {way_out}, or choose other outputs with --outputs.",
         )
     return calls, found.loader, use
 

@@ -119,6 +119,13 @@ def test_the_skipped_share_gets_a_line_only_if_it_is_large(share, shown):
     [
         (DENSE, 0.01, {}, "--tune"),
         (DENSE, 0.0001, {}, None),
+        (DENSE, 0.01, {"exact": True}, None),
+        (
+            X + "y = Reshape(x, Shape(x))",
+            0.01,
+            {"samples": [{"x": [[1] * 3] * n} for n in (1, 2)]},
+            None,
+        ),
         (X + "y = Tanh(x)", 0.01, {}, None),
         (X + "y = Reshape(x, Shape(x))", 0.01, {}, "--set-shape x:0=1,3"),
         (X + "y = Reshape(x, Shape(x))", 0.01, {"set_shape": {"x": [2, 3]}}, None),

@@ -46,6 +46,7 @@ def test_only_the_layers_that_cost_too_much_stay_in_float():
         text += f"; y{index + 1} = MatMul(Mul(y{index}, mask), {name})"
     model = graph(text, mask=np.float32(np.arange(64) > 0), **layers)
     report = tfgraft.optimize(model, weights="int8", passes=[]).report
+    assert sorted(report.float_weights) == ["y2/Const", "y5/Const"]
     assert "Large weights: 4 as int8." in report.notes
     assert report.verification.status == "verified"
 

@@ -52,6 +52,19 @@ def test_it_gets_the_rows_of_the_samples_in_order_so_that_labels_fit():
     assert (found.status, found.metric.original, found.metric.result) == ("verified", 1, accuracy)
 
 
+@pytest.mark.parametrize("batch", ["None", 16])
+def test_it_gets_every_row_of_a_file_once(tmp_path, batch):
+    rows, seen = weights(1000, 64, seed=3), []
+    np.save(tmp_path / "rows.npy", rows)
+    model = graph(DENSE.replace("None", str(batch)), w=W)
+    tfgraft.verify(
+        model, model, samples=tmp_path / "rows.npy", metric=lambda a, _: seen.append(a["y"]) or 0
+    )
+    assert seen
+    for outputs in seen:
+        np.testing.assert_allclose(outputs, rows @ W, atol=1e-4)
+
+
 def test_a_lossy_run_is_held_to_it():
     options = {"weights": "int8", "samples": SAMPLES, "metric": largest_error, "passes": []}
     report = tfgraft.optimize(graph(DENSE, w=W), tolerance=5, **options).report

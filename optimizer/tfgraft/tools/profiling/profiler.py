@@ -5,10 +5,10 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable, Iterable
 
-from tfgraft.execution import tracing
+from tfgraft.execution import stopwatch, tracing
 from tfgraft.execution.graph_index import GraphIndex, TensorName
 from tfgraft.execution.loaders import Loader
-from tfgraft.execution.timing import Budget, open_runner
+from tfgraft.execution.timing import open_runner
 from tfgraft.execution.workload import Workload
 from tfgraft.model.model import StoredModel
 from tfgraft.model.options import Options
@@ -18,7 +18,7 @@ from tfgraft.tools.profiling.records import Profile
 from tfgraft.verification.workloads import find_workloads
 from tfgraft_api import Code, StatusError
 
-_LATENCY = Budget(0.5, fewest_rounds=3, most_rounds=9)
+_LATENCY_SECONDS = 0.05
 _TRACE_SECONDS = 2.0
 
 
@@ -38,10 +38,10 @@ def profile_workload(workload: Workload, threads: int) -> Profile:
         raise StatusError(Code.UNIMPLEMENTED, f"{message} Time the whole with tfgraft bench.")
     with open_runner([workload], threads, instrument=tracing.expose_functions) as runner:
         runner.start_ups()
-        [latencies] = runner.latencies(_LATENCY)
+        calls = len(workload.requests)
+        latencies = runner.call_each(stopwatch.best_wall_time, _LATENCY_SECONDS / calls)
         with lasting(_TRACE_SECONDS):
-            seconds = _TRACE_SECONDS / len(workload.requests)
-            kernels = tracing.averaged(runner.call_each(tracing.trace, seconds))
+            kernels = tracing.averaged(runner.call_each(tracing.trace, _TRACE_SECONDS / calls))
     nodes = totals.by_node(kernels, GraphIndex(workload.spec.meta_graph.graph_def))
     path = workload.spec.model.given_path
     return Profile(
@@ -49,13 +49,13 @@ def profile_workload(workload: Workload, threads: int) -> Profile:
         signature=workload.signature,
         inputs=dict(workload.inputs),
         threads=threads,
-        latency_seconds=statistics.median(latencies),
+        latency_seconds=statistics.fmean(latencies),
         op_seconds=sum(node.seconds for node in nodes),
         flops=sum(node.flops for node in nodes),
         ops=totals.by_op(nodes),
         scopes=totals.by_scope(nodes),
         nodes=nodes,
-        calls=len(workload.requests),
+        calls=calls,
         samples=workload.samples,
     )
 

@@ -61,7 +61,7 @@ class Profile(PlainData):
     """The shape that each was fed with."""
     threads: int
     latency_seconds: float
-    """Of a call that is not traced."""
+    """Of a call that is not traced. Like every time here, it is the best wall time of several."""
     op_seconds: float
     flops: int
     ops: list[OpTime]
