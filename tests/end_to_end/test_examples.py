@@ -67,7 +67,8 @@ def test_the_lowering_runs_for_its_device_alone():
 def test_an_example_is_short_and_imports_public_names_alone(path):
     text = path.read_text()
     assert len(text.splitlines()) < 50
-    assert set(re.findall(r"^(?:from|import) (\S+)", text, re.MULTILINE)) == {"tfgraft_api"}
+    imported = set(re.findall(r"^(?:from|import) (\S+)", text, re.MULTILINE))
+    assert imported - {"numpy"} == {"tfgraft_api"}
 
 
 def verified(model, name, **options):

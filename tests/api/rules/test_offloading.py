@@ -24,6 +24,7 @@ from tfgraft_api import (
     Rewriter,
     Settings,
     StatusError,
+    analysis,
     declare_op,
     op,
     ops,
@@ -88,6 +89,29 @@ def test_a_backend_gets_a_graph_with_shapes_and_the_model_a_guard():
         "y = Identity(ShapedEngine(Exp(g), g, Tin=[float32, float32], Tout=[float32]), T=float32)",
         run=False,
     )
+
+
+def test_a_backend_may_reason_about_sizes_and_calibrate_before_it_compiles():
+    seen = []
+
+    def optimize(state, graph, item):
+        x, flat = graph["x"].output, graph["flat"].output
+        assert flat.shape[0] == x.shape[0] * x.shape[1]
+        assert str(flat.shape[0]) == "batch*length"
+        assert analysis.axis_map(flat.node)
+        for (values,) in item.observe([x]):
+            seen.append(values)
+        for region in partition(graph, is_supported):
+            Rewriter(item, ROUNDING).offload(
+                region, "CalibratedEngine", blob=seen[0].max().tobytes()
+            )
+
+    text = "x = Placeholder(float32[None, None, 4]); flat = Reshape(x, [-1, 4]); y = Tanh(flat)"
+    samples = {"x": np.arange(24, dtype=np.float32).reshape(2, 3, 4) / 23}
+    result = tfgraft.optimize(graph_def(text), plugins=[plugin_of(optimize)], samples=samples)
+    assert result.report.verification.status is Status.VERIFIED
+    (engine,) = Graph.from_graph_def(result.graph_def).find("CalibratedEngine")
+    assert engine.attrs["blob"] == np.float32(1).tobytes()
 
 
 @pytest.mark.parametrize(
