@@ -21,7 +21,7 @@ class BuiltinPass:
     stage: Stage = Stage.SIMPLIFY
     is_default: bool = True
     is_for_cpu: bool = False
-    """It hides what a plugin for another device looks for, or its gain depends on the values."""
+    """It pays only there, or hides what a plugin for another device looks for."""
 
     def init_graph(self, params: OptimizerRegistrationParams) -> None:
         params.device_type = ANY_DEVICE

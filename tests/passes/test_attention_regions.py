@@ -5,7 +5,7 @@ import pytest
 from tfgraft.runtime.item import HostItem
 from tfgraft.testing import parse_graph
 from tfgraft_api import Settings
-from tfgraft_passes.transformers.attention import Attention
+from tfgraft_passes.transformers.attention import SplittableAttention
 
 
 @pytest.mark.parametrize("fetched", ["attended", "x"])
@@ -15,4 +15,4 @@ def test_an_attention_that_nothing_reads_has_no_result_to_compute_in_parts(fetch
         f"attended = BatchMatMulV2(weights, x); y = Neg({fetched}); fetch(y)"
     )
     HostItem(graph, Settings())
-    assert (Attention.around(graph["weights"]) is None) == (fetched == "x")
+    assert (SplittableAttention.around(graph["weights"]) is None) == (fetched == "x")

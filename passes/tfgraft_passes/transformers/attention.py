@@ -10,7 +10,7 @@ from tfgraft_passes.layers.layer import is_precise
 
 
 @dataclass(frozen=True)
-class Attention:
+class SplittableAttention:
     nodes: tuple[Node, ...]
     """The first product, the steps over the scores, with the softmax, and the second product."""
     scores: Shape
@@ -19,7 +19,7 @@ class Attention:
     queries: analysis.Track | None
 
     @classmethod
-    def around(cls, softmax: Node) -> Attention | None:
+    def around(cls, softmax: Node) -> SplittableAttention | None:
         """None unless nothing else needs the scores."""
         if not (nodes := analysis.attention_nodes(softmax)) or not is_precise(softmax.output):
             return None

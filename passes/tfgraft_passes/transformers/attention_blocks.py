@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tfgraft_api import ROUNDING, Graph, GrapplerItem, Node, Rewriter, analysis, decline, partition
-from tfgraft_passes.transformers.attention import Attention
+from tfgraft_passes.transformers.attention import SplittableAttention
 from tfgraft_passes.xla.regions import COMPILED, THROUGHOUT, compile_region
 from tfgraft_passes.xla.support import supported_nodes
 
@@ -18,7 +18,7 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
     if item.settings.device != "CPU" or item.is_compiled:
         return
     with analysis.unguarded(graph):
-        around = list(map(Attention.around, graph.find("Softmax")))
+        around = list(map(SplittableAttention.around, graph.find("Softmax")))
     found = [each for each in around if each and not _is_a_block(each)]
     may_compile = item.settings.xla and found
     supported = supported_nodes(graph, item.settings.accuracy) if may_compile else set()
@@ -28,7 +28,7 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
             _split(attention.nodes, item)
 
 
-def _compiles(attention: Attention, supported: set[Node], item: GrapplerItem) -> bool:
+def _compiles(attention: SplittableAttention, supported: set[Node], item: GrapplerItem) -> bool:
     """XLA tiles the whole of an attention better than it does the blocks."""
     nodes = set(attention.nodes)
     if not nodes <= supported:
@@ -46,7 +46,7 @@ def _compiles(attention: Attention, supported: set[Node], item: GrapplerItem) ->
 
 def _split(nodes: Sequence[Node], item: GrapplerItem) -> None:
     with Rewriter(item, ROUNDING).transaction(nodes[-1]) as edit:
-        attention = Attention.around(next(node for node in nodes if node.op == "Softmax"))
+        attention = SplittableAttention.around(next(node for node in nodes if node.op == "Softmax"))
         if attention is None or (scores := _scores_per_head(attention)) is None:
             raise decline("the length is unknown, and short sequences would be slower")
         if scores < _FEWEST_SCORES:
@@ -61,11 +61,11 @@ def _split(nodes: Sequence[Node], item: GrapplerItem) -> None:
         edit.replace(last, attention.in_parts(heads, range(rows, queries, rows)), absorbed=inner)
 
 
-def _scores_per_head(attention: Attention) -> int | None:
+def _scores_per_head(attention: SplittableAttention) -> int | None:
     queries, keys = attention.scores.usual[-2:]
     return queries * keys if isinstance(queries, int) and isinstance(keys, int) else None
 
 
-def _is_a_block(attention: Attention) -> bool:
+def _is_a_block(attention: SplittableAttention) -> bool:
     operands = attention.queries.inputs if attention.queries else ()
     return any(node.inputs[index].op == "StridedSlice" for node, index in operands)

@@ -26,9 +26,13 @@ _MOST_TERMS = 64
 
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
     with analysis.unguarded(graph):
-        norms = [norm for norm in analysis.Norm.find(graph) if norm.mean]
+        norms = list(analysis.Norm.find(graph))
     rewriter = Rewriter(item, ROUNDING)
-    for found in norms:
+    for found in norms if item.settings.device != "CPU" else ():
+        if found.output.op in ops.FUSED_BATCH_NORMS:
+            with rewriter.transaction(found.output.node) as edit:
+                edit.replace(*_on_the_results_axes(found), absorbed=found.nodes)
+    for found in (norm for norm in norms if norm.mean):
         # The variance comes first, since the other step may replace the output's node.
         for shorten in (_variance_of_the_centered, _center_before_scaling):
             with rewriter.transaction(found.output.node) as edit:
@@ -38,6 +42,19 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
                 if change := shorten(norm):
                     old, new = change
                     edit.replace(old, new, absorbed=norm.nodes[: norm.nodes.index(old)])
+
+
+def _on_the_results_axes(fused: analysis.Norm) -> tuple[Node, Expr]:
+    """Keras 2's form, once the reshape of its input has merged with one before it."""
+    view, *others = fused.output.consumers or [fused.output.node]
+    is_regrouped = view.op == "Reshape" and not others and not is_shared(fused.output)
+    row = (*(view.output.shape or ())[-1:], 1) if is_regrouped else None
+    if not is_precise(fused.x) or tuple(fused.x.shape or ())[2:] != row:
+        raise decline("it is no float32 or float64 normalization over the last axis")
+    x = op.Reshape(fused.x, view.inputs[1])
+    centered = op.Sub(x, op.Mean(x, [-1], keep_dims=True))
+    variance = op.Mean(op.Square(centered), [-1], keep_dims=True)
+    return view, op.Mul(centered, op.Rsqrt(op.AddV2(variance, fused.epsilon)))
 
 
 def _variance_of_the_centered(norm: analysis.Norm) -> tuple[Node, Expr] | None:

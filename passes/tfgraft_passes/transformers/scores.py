@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfgraft_api import (
+    EXACT,
     ROUNDING,
     Array,
     Graph,
@@ -16,6 +17,7 @@ from tfgraft_api import (
     RuleSet,
     Transaction,
     Value,
+    any_of,
     const,
     decline,
     op,
@@ -49,7 +51,20 @@ def drop_shift_before_softmax(x: Value, shift: Value, result: Value) -> Replacem
     return op[result.op](x)
 
 
-RULES = RuleSet(drop_shift_before_softmax)
+@rule(
+    op.SelectV2(
+        op.LogicalAnd(op.Fill(op.Shape("x"), True), "mask"),
+        any_of("x", op.Mul("x", const())).named("scores"),
+        "fill",
+    ),
+    accuracy=EXACT,
+)
+def mask_without_ones(mask: Value, scores: Value, fill: Value) -> Replacement:
+    """Keras 3 first makes the mask as large as the scores, to which it would broadcast anyway."""
+    return op.SelectV2(mask, scores, fill)
+
+
+RULES = RuleSet(drop_shift_before_softmax, mask_without_ones)
 
 
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:

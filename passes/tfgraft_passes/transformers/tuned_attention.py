@@ -1,7 +1,7 @@
 """For `--tune`: attention in parts whose scores fit the cache, whatever lengths are declared."""
 
 from tfgraft_api import ROUNDING, Expr, Graph, GrapplerItem, Rewriter, analysis, decline
-from tfgraft_passes.transformers.attention import Attention
+from tfgraft_passes.transformers.attention import SplittableAttention
 
 _GROUP_SIZES = (1, 4)
 _BLOCK_STARTS = (384, 768, 1152)
@@ -15,18 +15,18 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
     rewriter = Rewriter(item, ROUNDING)
     for softmax in graph.find("Softmax"):
         with analysis.unguarded(graph):
-            likely = Attention.around(softmax)
+            likely = SplittableAttention.around(softmax)
             if likely is None or not _in_parts(likely, item.settings.xla):
                 continue
         *inner, last = likely.nodes
         with rewriter.transaction(last) as edit:
-            options = _in_parts(Attention.around(softmax) or likely, item.settings.xla)
+            options = _in_parts(SplittableAttention.around(softmax) or likely, item.settings.xla)
             if (label := item.choose(last, options)) is None:
                 raise decline("no alternative was faster")
             edit.replace(last, options[label], absorbed=inner)
 
 
-def _in_parts(attention: Attention, may_compile: bool) -> dict[str, Expr]:
+def _in_parts(attention: SplittableAttention, may_compile: bool) -> dict[str, Expr]:
     heads = attention.head_count
     options = {
         f"heads {size} at a time": attention.in_parts(heads // size)

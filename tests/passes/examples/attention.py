@@ -21,7 +21,19 @@ def shifted(shift):
     return rows(f"y = Softmax(AddV2(x, {shift}))")
 
 
+def masked(mask, scores):
+    return rows(f"m = Placeholder(bool[3]); y = SelectV2({mask}, {scores}, -1e9)")
+
+
 EXAMPLES = [
+    *(
+        rewrites(
+            scores.mask_without_ones,
+            masked("LogicalAnd(Fill(Shape(x), True), m)", each),
+            masked("m", each),
+        )
+        for each in ("x", "Mul(x, 0.5)")
+    ),
     rewrites(scores.drop_shift_before_softmax, shifted(1e-9), rows("y = Softmax(x)")),
     declines(scores.drop_shift_before_softmax, shifted(1e9), "no small"),
     declines(scores.drop_shift_before_softmax, shifted("b3"), "no small"),

@@ -1,16 +1,23 @@
 """The form that a plugin for another device sees, and what the example makes of it."""
 
+import importlib
+import itertools
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import tfgraft
 from tests.passes.random_graphs import run_default_passes
 from tests.passes.transformers.test_transformers import LAYERS, WIDTH, Parts
+from tfgraft.runtime.item import HostItem
 from tfgraft.testing import parse_graph
+from tfgraft.testing.random_graphs.served import served_graph
 from tfgraft.verification import Status
-from tfgraft_api import ROUNDING, Graph, Interface, analysis
+from tfgraft_api import ROUNDING, Graph, Interface, Settings, analysis, ops
+from tfgraft_passes.shortcuts import worth
 
 EXAMPLE = Path(__file__).parents[3] / "examples/fuse_transformer.py"
 
@@ -53,6 +60,48 @@ def test_the_next_layer_takes_over_a_parts_scale_only_on_a_cpu(device, is_whole)
     run_default_passes(graph, accuracy=ROUNDING, device=device)
     (norm,), (gelu,) = analysis.Norm.find(graph), analysis.Gelu.find(graph)
     assert bool(norm.gamma) == gelu.is_usual == is_whole
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", ["keras", "tf_keras"])
+def test_the_parts_of_keras_layers_are_whole(library):
+    keras = importlib.import_module(library)
+    x, mask = keras.Input((None, 8)), keras.Input((None, None), dtype="bool")
+    h = keras.layers.LayerNormalization()(x)
+    h = h + keras.layers.MultiHeadAttention(2, 4)(h, h, attention_mask=mask)
+    h = keras.layers.Dense(8)(keras.layers.Dense(16, activation="gelu")(h))
+    model = keras.Model([x, mask], keras.layers.LayerNormalization()(h))
+    rng = np.random.default_rng(0)
+    model.set_weights([rng.uniform(-1, 1, each.shape) for each in model.get_weights()])
+    specs = tf.TensorSpec([None, None, 8]), tf.TensorSpec([None, None, None], tf.bool)
+    traced = tf.function(lambda x, mask: model([x, mask])).get_concrete_function(*specs)
+    frozen = convert_variables_to_constants_v2(traced).graph.as_graph_def()
+    samples = {"x": rng.normal(size=(2, 3, 8)).astype("f"), "mask": np.tri(3, dtype=bool)[None]}
+
+    result = tfgraft.optimize(frozen, outputs=["Identity"], device="ACME", samples=samples)
+    assert result.report.verification.status is Status.VERIFIED
+    graph = Graph.from_graph_def(result.graph_def)
+    graph.interface = Interface(feeds=("x", "mask"), fetches=("Identity",))
+    HostItem(graph, Settings())
+    assert counts(graph) == [2, 1, 1]
+    assert all(n.axes == (-1,) and n.gamma and n.beta for n in analysis.Norm.find(graph))
+
+
+@pytest.mark.slow
+def test_only_a_cpu_gets_work_that_depends_on_the_values(monkeypatch):
+    monkeypatch.setattr(worth, "SCALE", 0)
+
+    def deciding(graph):
+        kinds = *ops.CONDITIONALS, "Where", "Unique", "UniqueV2"
+        return sum(len(body.find(*kinds)) for body in graph.library.graphs)
+
+    added = {"CPU": 0, "ACME": 0}
+    for seed, device in itertools.product(range(16), added):
+        graph = parse_graph(served_graph(seed).text)
+        before = deciding(graph)
+        run_default_passes(graph, accuracy=ROUNDING, device=device)
+        added[device] += deciding(graph) > before
+    assert added["CPU"] > 0 == added["ACME"]
 
 
 def fused_ops(model, **options):

@@ -28,6 +28,8 @@ _OTHER_TYPES = (tf.float16, tf.bfloat16, tf.float64, tf.int64, tf.string)
 _USUAL_ATTEMPTS = 60
 """A rule that has declined so many graphs may want another type, or the numbers that it names."""
 _SPECIAL_NUMBERS = (0, 1, 41, -1, 2, 0.5)
+_PRODUCERS = (None, None, None, "Relu", "Relu6", "Sigmoid")
+"""Or it may want an input that is proved to be in some range."""
 _LARGEST_SIZE = 256
 _LARGEST_TENSOR = 1 << 20
 
@@ -47,7 +49,9 @@ def cases_from_pattern(rule: Rule, attempts: int) -> Iterator[Case]:
         choose.sizes = (1, *(sizes * 3 or (4, 8, 16, 32))) if is_late else (1, 2, 3, 4, 4)
         choose.numbers = (numbers if is_late else ()) or _SPECIAL_NUMBERS
         try:
-            graph = _Instance(rule, choose).graph(Kind(dtype, choose("rank", (1, 2, 2, 3, 4))))
+            graph = _Instance(rule, choose, is_late).graph(
+                Kind(dtype, choose("rank", (1, 2, 2, 3, 4)))
+            )
             check_input(graph.library)
         except (_InvalidError, StatusError, TypeError, ValueError, LookupError):
             continue
@@ -61,8 +65,9 @@ def _numbers_in(rule: Rule) -> list[float]:
 
 
 class _Instance:
-    def __init__(self, rule: Rule, choose: Chooser) -> None:
+    def __init__(self, rule: Rule, choose: Chooser, is_late: bool) -> None:
         self._rule, self._choose = rule, choose
+        self._producers = _PRODUCERS if is_late else (None,)
         self._graph = Graph()
         self._graph.library.versions.producer = tf.version.GRAPH_DEF_VERSION
         self._tensors: dict[Value, Tensor] = {}
@@ -109,7 +114,8 @@ class _Instance:
         value = self._graph.add("Placeholder", [], attrs, name=_node_name(name)).output
         array = random_array(self._choose.rng, kind.dtype, sizes, 0, 2)
         self._tensors[value] = Tensor.of(array, kind.dtype)
-        return value
+        producer = self._choose("producer", self._producers)
+        return self._add(producer, [value], {}).output if producer else value
 
     def _constant(self, pattern: Constant, kind: Kind) -> Value:
         array = pattern.literal
@@ -138,10 +144,14 @@ class _Instance:
             )
         self._item = outer
         inputs = [built[index] for index in sorted(built)]
-        tensors = [self._tensors[value] for value in inputs]
         first = self._tensors[next(iter(built.values()))] if built else None
         attrs = operands.with_other_attributes(op_def, operation, attrs, first, self._choose)
+        return self._add(op_type, inputs, attrs)
+
+    def _add(self, op_type: str, inputs: list[Value], attrs: dict[str, Any]) -> Node:
         node = self._graph.add(op_type, inputs, attrs)
+        tensors = [self._tensors[value] for value in inputs]
+        first = next(iter(tensors), None)
         if node.is_pure and op_type not in ops.FUSED_BATCH_NORMS:
             results = kernels.evaluate(node, tensors, _LARGEST_TENSOR)
         else:  # A vendor's op most often keeps the shape. A batch norm's spare outputs have none.

@@ -15,6 +15,7 @@ from tfgraft_api import (
     ROUNDING,
     RuleSet,
     alternatives,
+    analysis,
     any_of,
     approx,
     const,
@@ -100,6 +101,7 @@ def only_for(name):
     return by_name
 
 
+@pytest.mark.slow
 def test_a_rule_that_never_fires_fails_even_inside_a_pass_and_beside_its_namesake(tmp_path):
     rules = RuleSet(only_for("x"), only_for("rare"))
     result = check_plugin(plugin(lambda *arguments: rules(*arguments)), graphs=1, folder=tmp_path)
@@ -120,17 +122,22 @@ def test_a_model_can_exercise_a_rule(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_numbers_that_a_rule_asks_for_are_tried_and_one_for_tuning_need_not_fire(tmp_path):
+def test_what_a_rule_asks_for_is_tried_and_one_for_tuning_need_not_fire(tmp_path):
     @rule(op[ops.ADDS]("x", const("c"), T="float32"), accuracy=EXACT)
     def narrow(x, c):
         if c.array.ndim or c.array != 0.375 or not x.shape or x.shape[-1] != 24:
             return decline("it has other numbers")
         return op.Sub(x, -0.375)
 
+    @rule(op.Maximum("ids", 0), accuracy=EXACT)
+    def proved(ids):
+        is_idle = ids.dtype.is_integer and analysis.Ranges().of(ids).is_within(low=0)
+        return ids if is_idle else decline("it may be negative")
+
     tuned = rule(op.Cosh("x"), accuracy=EXACT)(lambda x: alternatives({"same": op.Cosh(x)}))
-    result = check_plugin(plugin(RuleSet(narrow, tuned)), graphs=1, folder=tmp_path)
+    result = check_plugin(plugin(RuleSet(narrow, proved, tuned)), graphs=1, folder=tmp_path)
     assert result.failure is None
-    assert [row.status for row in result.rules] == [Status.PASSED, Status.NOT_EXERCISED]
+    assert [row.status for row in result.rules] == [*[Status.PASSED] * 2, Status.NOT_EXERCISED]
 
 
 @pytest.mark.slow
