@@ -22,6 +22,7 @@ from tfgraft_passes.control_flow import (
     invariants,
     v1_loops,
 )
+from tfgraft_passes.features import one_hots, safe_lookups, siblings
 from tfgraft_passes.functions import arguments, duplicates, inlining, interfaces, unused
 from tfgraft_passes.layers import (
     batch_norm,
@@ -86,6 +87,7 @@ PASSES = (
     BuiltinPass("input-scaling", input_scaling.RULES, "remapping", stage=Stage.FUSE),
     BuiltinPass("strides", strides.RULES, "remapping", stage=Stage.FUSE),
     BuiltinPass("embeddings", embeddings.RULES, "arithmetic_optimization", stage=Stage.FUSE),
+    BuiltinPass("sparse-lookups", safe_lookups.optimize, "remapping", stage=Stage.FUSE),
     BuiltinPass("loop-invariants", invariants.optimize, "loop_optimization", stage=Stage.FUSE),
     BuiltinPass("gates", gates.RULES, "arithmetic_optimization", stage=Stage.FUSE),
     BuiltinPass("lstm", lstm.optimize, "remapping", stage=Stage.FUSE),
@@ -102,6 +104,8 @@ PASSES = (
     BuiltinPass(skipping.NAME, skipping.optimize, "remapping", Stage.FALLBACK, is_for_cpu=True),
     BuiltinPass("attention-blocks", attention_blocks.optimize, "remapping", stage=Stage.FALLBACK),
     BuiltinPass("empty-steps", empty_steps.optimize, "loop_optimization", stage=Stage.FALLBACK),
+    BuiltinPass("one-hots", one_hots.optimize, "remapping", stage=Stage.FALLBACK),
+    BuiltinPass("sibling-features", siblings.optimize, "remapping", stage=Stage.DEDUPLICATE),
     BuiltinPass("input-projection", projection.optimize, "loop_optimization", stage=Stage.FALLBACK),
     BuiltinPass(
         "duplicate-functions", duplicates.optimize, "function_optimization", stage=Stage.DEDUPLICATE

@@ -13,6 +13,7 @@ from tests.passes.fuzz.routes import (
 )
 from tfgraft.testing import parse_graph
 from tfgraft.testing.random_graphs import seeds_for
+from tfgraft.testing.random_graphs.columns import columns_graph
 from tfgraft.testing.random_graphs.frozen import graph_with_variables
 from tfgraft.testing.random_graphs.served import served_graph
 from tfgraft.testing.running import fair_trials
@@ -36,6 +37,7 @@ class Setting:
 
 VARIABLES = Setting("variables", 10, SavedVariables(), grappler=True, crosses_runtimes=True)
 SHORTCUTS = Setting("shortcuts", 0, InMemory(), grappler=True, is_served=True)
+COLUMNS = Setting("feature columns", 0, InMemory(), grappler=True)
 SETTINGS = (
     Setting("exact", 22, InMemory(), EXACT),
     Setting("default", 22, InMemory()),
@@ -46,6 +48,7 @@ SETTINGS = (
     Setting("verified", 2, Verified()),
     VARIABLES,
     SHORTCUTS,
+    COLUMNS,
 )
 _PARTS = 2
 _CHANCES = {
@@ -73,6 +76,8 @@ def uses_onednn(seed):
 
 def case_of(seed, setting):
     """Each graph has some of the features, so that those get more of its steps."""
+    if setting.name == COLUMNS.name:
+        return Case(*columns_graph(seed))
     if setting.is_served:
         return Case.of(served_graph(seed))
     if isinstance(setting.route, SavedVariables):
