@@ -229,8 +229,11 @@ class SingleRows:
                 self._passed.append(product)
         if columns.were_together and any(shape[form.axis] == _size(x, 0) for x in self._given):
             self._ends[last] = op.AddV2(others, form.once)
-        else:  # Like the concatenation, AddN refuses parts with different numbers of rows.
-            self._ends[last] = op.AddN([others, form.copied(self._times, shape)])
+        else:
+            # Like the concatenation, the reshape refuses parts with different numbers of rows.
+            # `AddN` would too, but with oneDNN it overruns its buffer instead.
+            copies = op.Reshape(form.copied(self._times, shape), op.Shape(others))
+            self._ends[last] = op.AddV2(others, copies)
 
     def _reshaped(self, node: Node, forms: dict[int, Repeated]) -> dict[Value, Repeated]:
         if set(forms) != {0} or not analysis.cannot_fail(node.output):

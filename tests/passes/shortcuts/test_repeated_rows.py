@@ -99,7 +99,9 @@ def test_what_the_graph_repeats_is_computed_once(repeat):
     before = ranker(repeat)
     after = optimized(before)
     assert (sines(before, request()), sines(after, request())) == (5, 1)
-    assert "AddN" in [node.op for node in after.node]
+    products = [[node.op for node in each.node].count("MatMul") for each in (before, after)]
+    assert products[1] > products[0], "the product of the joined parts is split"
+    assert "AddN" not in [node.op for node in after.node], "with oneDNN it checks no shapes"
     sizes = [(1, 5), (1, 1), (1, 0), (0, 0), (5, 5), (2, 4), (2, 0), (0, 3)]
     no_candidates = {**request(1, 0), "user": np.int32([[WORDS, 0]])}
     requests = [*(request(*each) for each in sizes), request(length=0), no_candidates]
