@@ -69,9 +69,10 @@ def measure(workloads: Sequence[Workload], options: Options) -> Speed:
         if seconds >= _WORTH_TUNING_SECONDS and result.loader is Loader.SESSION:
             with suppress(RunError):  # It only decides on a hint.
                 shares = runner.call(tracing.shares_of_ops, position=1)
-        is_traceable = all(each.loader is Loader.SESSION for each in workloads)
-        is_long = latency.a_seconds.median >= _WORTH_TUNING_SECONDS
-        skipped = skipped_arithmetic(runner) if is_traceable and is_long else None
+        is_counted = latency.a_seconds.median >= _WORTH_TUNING_SECONDS
+        is_counted &= all(each.loader is Loader.SESSION for each in workloads)
+        flops = [_flops(runner, position) for position in (0, 1)] if is_counted else []
+    skipped = skipped_arithmetic(workloads, flops) if is_counted else None
     hints = (advice(result, seconds, options, shares), signature_advice(result, options))
     return Speed(
         latency=latency,
@@ -87,15 +88,29 @@ def measure(workloads: Sequence[Workload], options: Options) -> Speed:
     )
 
 
-def skipped_arithmetic(runner: Runner) -> float | None:
-    """Of the original's and the result's workloads, once they have started up."""
+def skipped_arithmetic(workloads: Sequence[Workload], flops: Sequence[int | None]) -> float | None:
+    """`flops` is what a trace showed of the original and the result, as they were timed.
+
+    One that hid some of its work is loaded again, with its functions inlined.
+    """
+    before, after = (
+        _exposed_flops(workload) if known is None else known
+        for workload, known in zip(workloads, flops, strict=True)
+    )
+    return 1 - after / before if before and after is not None else None
+
+
+def _exposed_flops(workload: Workload) -> int | None:
+    with suppress(RunError), open_runner([workload], instrument=tracing.expose_functions) as runner:
+        runner.start_ups()
+        return _flops(runner, 0)
+    return None
+
+
+def _flops(runner: Runner, position: int) -> int | None:
     with suppress(RunError):
-        before, after = (
-            runner.call_each(tracing.flops_of_call, position=each, most=_MOST_COUNTED)
-            for each in (0, 1)
-        )
-        if None not in (*before, *after) and any(before):
-            return 1 - sum(filter(None, after)) / sum(filter(None, before))
+        counts = runner.call_each(tracing.flops_of_call, position=position, most=_MOST_COUNTED)
+        return None if None in counts else sum(filter(None, counts))
     return None
 
 

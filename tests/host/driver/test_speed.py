@@ -12,6 +12,7 @@ from tests.host.verification.models import save_v2
 from tfgraft.driver.speed import Speed, advice, skipped_arithmetic
 from tfgraft.execution.figures import Timing
 from tfgraft.execution.timing import open_runner
+from tfgraft.execution.tracing import flops_of_call
 from tfgraft.execution.workload import Workload
 from tfgraft.model.options import Options
 from tfgraft.model.reading import read_model
@@ -97,14 +98,16 @@ LOWERED = ", _lower_using_switch_merge=True"
         ("y = MatMul(Slice(x, [0, 0], [2, -1]), w)", 0.75),
         (CHOICE.format("Less", LOWERED), 0.75),
         (CHOICE.format("Greater", LOWERED), 0),
-        (CHOICE.format("Less", ""), None),
+        (CHOICE.format("Less", ""), 0.75),
     ],
 )
-def test_the_skipped_share_counts_what_ran_and_is_unknown_if_that_is_hidden(result, share):
+def test_the_skipped_share_counts_what_ran_even_inside_a_function(result, share):
     texts = (WIDE + "y = MatMul(x, w)", BY_ROWS + WIDE + result)
-    with open_runner([Workload.of_graph(graph_def(text), ["y:0"]) for text in texts]) as runner:
+    workloads = [Workload.of_graph(graph_def(text), ["y:0"]) for text in texts]
+    with open_runner(workloads) as runner:
         runner.start_ups()
-        assert skipped_arithmetic(runner) == pytest.approx(share, abs=0.01)
+        flops = [runner.call(flops_of_call, position=each) for each in (0, 1)]
+    assert skipped_arithmetic(workloads, flops) == pytest.approx(share, abs=0.01)
 
 
 @pytest.mark.parametrize(("share", "shown"), [(None, []), (0.03, []), (0.79, ["79%"])])
