@@ -13,10 +13,11 @@ from tfgraft.testing.random_graphs.served.encoders import encoder
 from tfgraft.testing.random_graphs.served.loops import masked_loop
 from tfgraft.testing.random_graphs.served.rankers import ranker
 from tfgraft.testing.random_graphs.served.segmenters import segmenter
+from tfgraft.testing.random_graphs.served.selectors import selector
 
 __all__ = ["served_graph"]
 
-_SHARES = {encoder: 10, masked_loop: 4, ranker: 5, segmenter: 1}
+_SHARES = {encoder: 10, masked_loop: 4, ranker: 5, segmenter: 1, selector: 3}
 
 
 def served_graph(seed: int) -> RandomGraph:

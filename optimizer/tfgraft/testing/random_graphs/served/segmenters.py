@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tfgraft.testing.random_graphs.script import FLOAT, Scope
-from tfgraft.testing.random_graphs.served.parts import Served, weights
+from tfgraft.testing.random_graphs.served.parts import Served, size, weights
 from tfgraft.testing.running import Trial
 
 _CHANNELS = 3
@@ -28,6 +28,8 @@ def segmenter(scope: Scope) -> Served:
     corners = scope.one_of("half_pixel_centers=True", "align_corners=False", "align_corners=True")
     resize = scope.one_of(*["ResizeNearestNeighbor"] * 7, "ResizeBilinear")
     x = scope.let(f"{resize}({small}, {target}, {corners})")
+    if scope.chance(0.4):
+        x = _tiled(scope, small, down, across)
     if has_skip:
         inputs[skip := image(height * down, width * across)] = factors
         x = scope.let(f"ConcatV2([{', '.join(scope.rng.sample([x, skip], 2))}], -1)")
@@ -46,3 +48,15 @@ def segmenter(scope: Scope) -> Served:
         is_misshapen = is_fixed and (rows, columns) != (height, width)
         trials.append(Trial(f"{batch} images of {rows} by {columns}", feeds, is_misshapen))
     return Served([output], trials)
+
+
+def _tiled(scope: Scope, x: str, down: int, across: int) -> str:
+    """As `tf.repeat` does it. Now and then it repeats the whole image or each channel instead."""
+    for axis, factor in (1, down), (2, across):
+        sizes = [*(size(scope, x, each) for each in range(3)), str(_CHANNELS)]
+        sizes[axis] = f"Mul({sizes[axis]}, {factor})"
+        new = axis + (1 if scope.chance(0.9) else scope.one_of(0, 2))
+        counts = [factor if each == new else 1 for each in range(5)]
+        tiled = f"Tile(ExpandDims({x}, {new}), {counts})"
+        x = scope.let(f"Reshape({tiled}, Pack([{', '.join(sizes)}]))")
+    return x
