@@ -34,9 +34,10 @@ from tfgraft_passes.layers import (
     strides,
     transposes,
     tuned,
+    upsampling,
 )
 from tfgraft_passes.recurrent import gates, lists, lstm, projection
-from tfgraft_passes.shortcuts import empty_steps, repeated_rows, unread_rows
+from tfgraft_passes.shortcuts import empty_steps, ranking, repeated_rows, unread_rows
 from tfgraft_passes.shortcuts.padding import dropping, skipping
 from tfgraft_passes.transformers import (
     assertions,
@@ -76,6 +77,7 @@ PASSES = (
     BuiltinPass("casts", casts.RULES, "arithmetic_optimization"),
     BuiltinPass("arithmetic", arithmetic.RULES, "arithmetic_optimization"),
     BuiltinPass("dropout", dropout.RULES, "arithmetic_optimization"),
+    BuiltinPass("ranking", ranking.RULES, "arithmetic_optimization"),
     BuiltinPass("shape-folding", shape_folding.RULES, "shape_optimization"),
     BuiltinPass("reshapes", reshapes.RULES, "arithmetic_optimization"),
     BuiltinPass("transposes", transposes.RULES, "layout_optimizer"),
@@ -86,6 +88,7 @@ PASSES = (
     BuiltinPass("matrix-products", matrix_products.RULES, "remapping", stage=Stage.FUSE),
     BuiltinPass("input-scaling", input_scaling.RULES, "remapping", stage=Stage.FUSE),
     BuiltinPass("strides", strides.RULES, "remapping", stage=Stage.FUSE),
+    BuiltinPass("upsampling", upsampling.optimize, "remapping", stage=Stage.FUSE, is_for_cpu=True),
     BuiltinPass("embeddings", embeddings.RULES, "arithmetic_optimization", stage=Stage.FUSE),
     BuiltinPass("sparse-lookups", safe_lookups.optimize, "remapping", stage=Stage.FUSE),
     BuiltinPass("loop-invariants", invariants.optimize, "loop_optimization", stage=Stage.FUSE),
@@ -102,6 +105,7 @@ PASSES = (
     BuiltinPass("repeated-rows", repeated_rows.optimize, "remapping", stage=Stage.FALLBACK),
     BuiltinPass("drop-padding", dropping.optimize, "remapping", stage=Stage.FALLBACK),
     BuiltinPass(skipping.NAME, skipping.optimize, "remapping", Stage.FALLBACK, is_for_cpu=True),
+    BuiltinPass("gathered-rows", unread_rows.behind_a_test, "remapping", stage=Stage.FALLBACK),
     BuiltinPass("attention-blocks", attention_blocks.optimize, "remapping", stage=Stage.FALLBACK),
     BuiltinPass("empty-steps", empty_steps.optimize, "loop_optimization", stage=Stage.FALLBACK),
     BuiltinPass("one-hots", one_hots.optimize, "remapping", stage=Stage.FALLBACK),

@@ -13,7 +13,7 @@ from tfgraft.plugins.pipeline import Pipeline
 from tfgraft.plugins.registry import Registry
 from tfgraft.testing import assert_rewrites, parse_graph, render_graph
 from tfgraft.testing.choosing import FixedChooser
-from tfgraft_api import EXACT, ROUNDING, Settings
+from tfgraft_api import EXACT, FAST_MATH, ROUNDING, Settings
 from tfgraft_passes import PASSES
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -42,7 +42,8 @@ def test_every_pass_has_a_section_with_its_config_field_and_is_in_the_index():
 def test_the_example_is_what_the_pass_does(name):
     example = EXAMPLE.search(SECTIONS[name])
     before, after = (example["shared"] + example[part] for part in ("before", "after"))
-    accuracy = ROUNDING if "Accuracy: rounding" in SECTIONS[name] else EXACT
+    stated = re.search(r"Accuracy: ([\w-]+)", SECTIONS[name])
+    accuracy = {"rounding": ROUNDING, "fast-math": FAST_MATH}.get(stated and stated[1], EXACT)
     passes = [BY_NAME[each] for each in (name, "pruning")]
     if example["counts"]:
         wanted = {what: int(n) for n, what in re.findall(r"(\d+) ([^,]+)", example["counts"])}

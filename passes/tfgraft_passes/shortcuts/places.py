@@ -55,7 +55,8 @@ def in_operands(node: Node, results: Mapping[Value, Place]) -> dict[int, Place] 
             continue
         span = range(at[0], at[-1] + 1)
         has_all = axes[span.start : span.stop] == run
-        if has_all and place.fills_one_axis:
+        is_alike = _sizes(own.usual, span) == _sizes(shape.usual, place.axes)
+        if has_all and place.fills_one_axis and (is_alike or factors[0].broadcasts):
             places[index] = Place(span, own[at[0]])
         elif has_all and _sizes(own, span) == _sizes(shape, place.axes):
             places[index] = replace(place, axes=span)
@@ -79,17 +80,17 @@ def _before_reshape(result: Value, place: Place) -> Place | None:
     source, size = actual.usual, Shape([place.size]).usual[0]
     step = Shape([place.inner, *target[place.axes.stop :]]).usual.product
     for last in reversed(range(len(source))):
-        if (inner := _quotient(step, source[last + 1 :])) is None:
+        if not (inner := analysis.quotient(step, Shape(source[last + 1 :]).product)):
             break
         axis = range(last, last + 1)
         if source[last] == 1:
             continue
         if source[last] == size and inner == 1:
             return Place(axis, actual[last])
-        outer = _quotient(source[last], [size, inner])
+        outer = analysis.quotient(source[last], size * inner)
         if last == 0 and isinstance(step, int):
             outer = Shape([*target[: place.axes.start], place.outer]).usual.product
-        if outer is not None:
+        if outer:
             return Place(axis, size, inner, outer) if actual[last] == source[last] else None
         for first in range(last) if inner == 1 else ():
             if Shape(actual[first : last + 1]).product == size:
@@ -99,10 +100,3 @@ def _before_reshape(result: Value, place: Place) -> Place | None:
 
 def _sizes(shape: Shape, axes: range) -> Sequence[Dim]:
     return shape[axes.start : axes.stop]
-
-
-def _quotient(size: Dim, divisors: Sequence[Dim]) -> Dim | None:
-    (number, unknown), (by, by_unknown) = analysis.factorize([size]), analysis.factorize(divisors)
-    if not number or not by or number % by or by_unknown - unknown:
-        return None
-    return Shape([number // by, *(unknown - by_unknown).elements()]).product

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import reduce
 from typing import Any
-
-import numpy as np
 
 from tfgraft_api import (
     ROUNDING,
@@ -18,7 +16,6 @@ from tfgraft_api import (
     Node,
     Rewriter,
     Shape,
-    SizeReader,
     Transaction,
     Value,
     again,
@@ -28,6 +25,7 @@ from tfgraft_api import (
     op,
     ops,
 )
+from tfgraft_passes.shortcuts.padding import skipping
 from tfgraft_passes.shortcuts.places import Place, in_operands
 from tfgraft_passes.shortcuts.selections import (
     OPS,
@@ -37,6 +35,7 @@ from tfgraft_passes.shortcuts.selections import (
     selections,
     source,
 )
+from tfgraft_passes.shortcuts.surviving_sizes import SurvivingSizes, packed
 from tfgraft_passes.shortcuts.worth import pays
 
 # Work is counted in floating-point operations, of which a core does about 40,000 in a microsecond.
@@ -49,15 +48,22 @@ _LARGEST_SHARE = 0.75
 _TESTED_SHARE = 0.5
 """Where only the run can tell how many positions are read, the shortcut is taken up to this."""
 
-_REFUSE_EMPTY = (ops.CONVOLUTIONS | ops.POOLS | ops.RECURRENT_CELLS).union(
-    ("GatherNd", "MirrorPad", "ResizeArea", "ResizeBicubic", "ResizeBilinear"),
-    ("ResizeNearestNeighbor",),
-)
 _MUST_STAY = ops.TRANSPOSED_CONVOLUTIONS | {"BroadcastTo", "EnsureShape"}
 """They are told the size of the result, or check it."""
 
 
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
+    _move_all(graph, item, is_tested=False)
+
+
+def behind_a_test(state: object, graph: Graph, item: GrapplerItem) -> None:
+    """Where only the run can tell how many rows are read. Its branch would hide the padding."""
+    _move_all(graph, item, is_tested=True)
+
+
+def _move_all(graph: Graph, item: GrapplerItem, is_tested: bool) -> None:
+    if graph.function and graph.function.sped_up_by == skipping.NAME:
+        return  # Its gathers spread few rows over many.
     rewriter = Rewriter(item, ROUNDING)
     for value in dict.fromkeys(map(source, graph.find(*OPS))):
         if value.node.is_removed or value.op == "Shape" or not _may_move(value.node):
@@ -67,7 +73,7 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
             continue
         for axis in range(len(value.likely_shape or ())):
             with rewriter.transaction(*readers) as edit:
-                _move_up(readers, axis, edit, item)
+                _move_up(readers, axis, edit, item, is_tested)
             if edit.is_committed:
                 break
 
@@ -83,23 +89,30 @@ def _may_move(node: Node) -> bool:
     return node.is_pure and not (node.is_preserved or node.control_outputs or node.custom_gradient)
 
 
-def _move_up(readers: list[Node], axis: int, edit: Transaction, item: GrapplerItem) -> None:
+def _move_up(
+    readers: list[Node], axis: int, edit: Transaction, item: GrapplerItem, is_tested: bool
+) -> None:
     """Each selection gets its own copy of the work. What it reads a size from must stay."""
-    staying: set[Node] = set()
+    staying, leaving = set[Node](), set[Node]()
     while True:
         read: set[Node] = set()
-        sizes = {reader: _Sizes(reader.output, read) for reader in readers}
+        sizes = {reader: SurvivingSizes(reader.output, read, leaving) for reader in readers}
         chosen = [each for r in readers for each in _chosen(r, axis, sizes[r], item)]
+        if any(each.share is None for each in chosen) != is_tested:
+            raise decline(f"the number of rows that are read is {'known' if is_tested else 'open'}")
         regions = [_Region(each, readers, staying, sizes[each.result.node]) for each in chosen]
         unused = [node for node in regions[0].nodes if all(node in r.nodes for r in regions)]
         _check_that_it_pays(regions, unused)
         results = [region.rebuilt() for region in regions]
         tests = [region.reads_few() for region in regions if region.selection.share is None]
         queries = [u for n in unused for v in n.outputs for u, _ in v.uses if u.op == "Shape"]
-        shapes = {query: _answer(query, read) for query in queries}
+        shapes = {
+            query: _answer(query, SurvivingSizes(query.output, read, leaving)) for query in queries
+        }
         if not (needed := read.intersection(unused)):
             break
-        staying |= needed
+        staying |= {node for node in needed if node in leaving or node.op not in ops.BROADCASTING}
+        leaving |= {node for node in needed if node.op in ops.BROADCASTING}
     for query, shape in shapes.items():
         edit.replace(query, shape)
     if tests:
@@ -111,7 +124,7 @@ def _move_up(readers: list[Node], axis: int, edit: Transaction, item: GrapplerIt
     edit.replace_all({v.node: result for v, result in replacements.items()}, absorbed=unused)
 
 
-def _chosen(reader: Node, axis: int, sizes: _Sizes, item: GrapplerItem) -> list[Selection]:
+def _chosen(reader: Node, axis: int, sizes: SurvivingSizes, item: GrapplerItem) -> list[Selection]:
     chosen = [each for each in selections(reader, sizes.vector) if each.axes[-1] == axis]
     if not chosen:
         raise decline(f'"{reader.name}" is not known to read only a part of axis {axis}')
@@ -135,7 +148,7 @@ class _Region:
     """The nodes that keep a selection's positions apart, and that nothing else needs."""
 
     def __init__(
-        self, selection: Selection, readers: list[Node], staying: set[Node], sizes: _Sizes
+        self, selection: Selection, readers: list[Node], staying: set[Node], sizes: SurvivingSizes
     ) -> None:
         self.selection, self._sizes = selection, sizes
         self.share = _TESTED_SHARE if selection.share is None else selection.share
@@ -158,7 +171,7 @@ class _Region:
         if not _may_move(node) or node.placement != self.selection.result.node.placement:
             return []
         count = self.selection.count
-        if node.op in _REFUSE_EMPTY and not (isinstance(count, int) and count):
+        if node.op in ops.REFUSE_EMPTY and not (isinstance(count, int) and count):
             return []
         if node.op in ops.PRODUCTS and _may_be_exact(node.output):
             return []
@@ -249,9 +262,11 @@ class _Region:
         return op.Reshape(picked, self._target(shape, place, is_sure=True))
 
     def _along(self, x: Operand, before: list[Dim], size: Dim, after: list[Dim]) -> Expr:
-        """Pick from the axis between those. If it has another size, that may be 1."""
-        if size != self._whole.size and not self.selection.is_an_end:
-            x = op.BroadcastTo(x, self._sizes.vector([*before, self._whole.size, *after]))
+        """Pick from the axis between those. If it has another size, that must be 1."""
+        whole = self._whole.size
+        is_checked = Shape([size]).usual == (whole,) or self._sizes.survives(whole)
+        if size != whole and not (self.selection.is_an_end and is_checked):
+            x = op.BroadcastTo(x, self._sizes.vector([*before, whole, *after]))
         return self.selection.pick(x, len(before))
 
     def _target(self, shape: Shape, place: Place, is_sure: bool) -> Any:
@@ -268,7 +283,7 @@ class _Region:
         entries = list(map(self._sizes.scalar, target))
         if not isinstance(count, int):
             entries[last] = count if target[last] == 1 else op.Mul(count, entries[last])
-        return _packed(entries)
+        return packed(entries)
 
 
 def _own_sizes(value: Value, place: Place) -> Shape:
@@ -283,35 +298,9 @@ def _may_be_exact(product: Value) -> bool:
     return analysis.has_chosen_weights(product) and analysis.feeds_an_edge(product)
 
 
-class _Sizes:
-    """Reads a size from the first tensor above `end` that has it, and adds its node to `read`."""
-
-    def __init__(self, end: Value, read: set[Node]) -> None:
-        self._reader, self._end, self._read = SizeReader(anywhere=True), end, read
-
-    def scalar(self, size: Dim) -> Any:
-        number, unknown = analysis.factorize([size])
-        factors = list(map(self._symbol, unknown.elements()))
-        return reduce(op.Mul, [*factors, number] if number != 1 or not factors else factors)
-
-    def vector(self, sizes: Sequence[Dim]) -> Any:
-        return _packed(list(map(self.scalar, sizes)))
-
-    def _symbol(self, size: Dim) -> Any:
-        if (found := self._reader.scalar(size, self._end)) is None:
-            raise decline("a size cannot be read at run time")
-        self._read.update(value.node for value in found.reads)
-        return found.expression
-
-
-def _answer(query: Node, read: set[Node]) -> Any:
+def _answer(query: Node, sizes: SurvivingSizes) -> Any:
     """What a `Shape` node gives, without the tensor that it asks about."""
     if (shape := query.inputs[0].shape) is None or not query.is_pure:
         raise decline(f'"{query.name}" needs the whole tensor')
-    vector, dtype = _Sizes(query.output, read).vector(shape), query.output.dtype
+    vector, dtype = sizes.vector(shape), query.output.dtype
     return vector if dtype == "int32" else op.Cast(vector, DstT=dtype)
-
-
-def _packed(entries: list[Any]) -> Any:
-    is_known = all(isinstance(entry, int) for entry in entries)
-    return np.array(entries, np.int32) if is_known else op.Pack(entries)

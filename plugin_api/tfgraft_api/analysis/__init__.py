@@ -25,7 +25,7 @@ from tfgraft_api.graph.axes.axis_map import AxisMap, Factor, Role
 from tfgraft_api.graph.axes.elements import SIZE_ARITHMETIC, cannot_fail, known_sizes, sizes_in
 from tfgraft_api.graph.flags import is_channels_first, transpose_flags, transposes
 from tfgraft_api.graph.order import descendants
-from tfgraft_api.graph.size import factorize
+from tfgraft_api.graph.size import factorize, quotient
 
 __all__ = [
     "SIZE_ARITHMETIC",
@@ -66,6 +66,7 @@ __all__ = [
     "must_stay_a_call",
     "origins",
     "passed_to",
+    "quotient",
     "rounding_sensitive",
     "sizes_in",
     "transpose_flags",

@@ -101,6 +101,10 @@ CORRECTLY_ROUNDED = names("""
 """Element by element, with a result that is the same number wherever in a tensor it lies."""
 PADS = names("MirrorPad Pad PadV2")
 POOLS = names("AvgPool AvgPool3D MaxPool MaxPool3D")
+REFUSE_EMPTY = (CONVOLUTIONS | TRANSPOSED_CONVOLUTIONS | POOLS) | names("""
+    GatherNd MirrorPad ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor
+""")
+"""They refuse an axis of size 0 that they keep apart, or with oneDNN get the shape wrong."""
 REDUCTIONS = names("All Any Max Mean Min Prod Sum")
 """They take a tensor and then the axes to reduce."""
 

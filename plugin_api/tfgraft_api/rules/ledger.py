@@ -26,6 +26,7 @@ class Ledger:
         """The nodes that were made, or whose edges changed."""
         self.successors: dict[Value, Value] = {}
         self.may_grow = False
+        self.allowance = GROWTH_ALLOWANCE
         self._guards = guards
         self._called: dict[Function, None] = {}
         self._freed_bytes = 0
@@ -77,7 +78,7 @@ class Ledger:
 
     def _check_growth(self) -> None:
         tensors = [node.tensor for node in self.made if node.tensor and not node.is_removed]
-        if sum(tensor.nbytes for tensor in tensors) <= self._freed_bytes + GROWTH_ALLOWANCE:
+        if sum(tensor.nbytes for tensor in tensors) <= self._freed_bytes + self.allowance:
             return
         inside = (node for function in self._called for node in function.body.find("Const"))
         freed = self._freed_bytes + sum(_size_for_credit(node.tensor) for node in inside)
@@ -87,7 +88,7 @@ class Ledger:
         shared = sum(
             _size_for_credit(n.tensor) for n in old if n.tensor and len(n.output.uses) == 1
         )
-        if added > freed + shared + GROWTH_ALLOWANCE:
+        if added > freed + shared + self.allowance:
             raise Decline(f"it would add {added - freed:,} bytes of constants")
 
 

@@ -22,12 +22,6 @@ from tfgraft_api.rules.size_reader import SizeReader
 
 Parts: TypeAlias = Mapping[Operand, Value | Expr]
 
-_FAIL_WHEN_EMPTY = (ops.CONVOLUTIONS | ops.TRANSPOSED_CONVOLUTIONS | ops.POOLS).union(
-    ("GatherNd", "MirrorPad", "ResizeArea", "ResizeBicubic", "ResizeBilinear"),
-    ("ResizeNearestNeighbor",),
-)
-"""They refuse an axis of size 0 that they keep apart, or with oneDNN get the shape wrong."""
-
 
 def again(node: Node, *operands: Any, **attrs: Any) -> Expr:
     """The node's op on other operands, with its attributes unless others are given."""
@@ -109,7 +103,7 @@ def in_blocks(
 def _fails_when_empty(node: Node) -> bool:
     """A vendor's kernel may, whatever its reference does."""
     op_types = {node.op, *node.graph.library.ops_run_by(node.functions)}
-    return any(each in _FAIL_WHEN_EMPTY or ops.declaration(each) for each in op_types)
+    return any(each in ops.REFUSE_EMPTY or ops.declaration(each) for each in op_types)
 
 
 def _sliced(x: Value | Expr, axis: int, start: int, stop: int | None) -> Expr:

@@ -170,6 +170,10 @@ class Transaction:
         for anchor in own.not_implied(anchors, node.awaited_inputs):
             node.graph.add_control_edge(own.control_source(anchor), node)
 
+    def allow_growth(self, count: int) -> None:
+        """Let the edit add that many more bytes of constants, for weights that it folds."""
+        self._ledger.allowance += count
+
     def remove_if_unused(self, nodes: Iterable[Node]) -> None:
         """When the block ends, those that are pure and unused go, with what only they used."""
         self._ledger.released += nodes

@@ -1,15 +1,17 @@
 """Every kind of selection, after every kind of layer: the same answers and the same errors."""
 
+import textwrap
+
 import numpy as np
 import pytest
 
 from tfgraft.plugins.pipeline import Pipeline
 from tfgraft.plugins.registry import Registry
-from tfgraft.testing import parse_graph, render_graph
+from tfgraft.testing import assert_declines, parse_graph, render_graph
 from tfgraft.testing.running import Plan, Trial, disagreement, run_trials
 from tfgraft_api import ROUNDING, Settings
 from tfgraft_passes import PASSES
-from tfgraft_passes.shortcuts import worth
+from tfgraft_passes.shortcuts import unread_rows, worth
 
 INPUTS = """
     x = Placeholder(float32[None, None, 4]); mask = Placeholder(float32[None, None])
@@ -78,11 +80,16 @@ def any_saving_pays(monkeypatch):
     monkeypatch.setattr(worth, "SCALE", 0)
 
 
+def graph_of(layer, selection):
+    text = "\n".join(map(textwrap.dedent, (INPUTS, LAYERS[layer], SELECTIONS[selection])))
+    return text + ("\nfetch(y, z)" if "z =" in text else "\nfetch(y)")
+
+
 def rewritten(text):
     graph = parse_graph(text)
     pipeline = Pipeline(graph, Settings(accuracy=ROUNDING))
-    (builtin,) = (each for each in PASSES if each.name == "unread-rows")
-    assert pipeline.run_plugin(Registry().register(builtin.init_graph, builtin.name))
+    passes = [each for each in PASSES if each.name in ("unread-rows", "gathered-rows")]
+    assert any(pipeline.run_plugin(Registry().register(p.init_graph, p.name)) for p in passes)
     return graph
 
 
@@ -101,7 +108,7 @@ def requests():
     for batch, length in SIZES:
         yield request(batch, length, length, 0, max(length, 1))
     yield from (request(2, 9, 9, *indices) for indices in [(0, 9), (9, 10), (-1, 0)])
-    yield from (request(2, 5, 1, 0, 5), request(2, 1, 5, 0, 5))
+    yield from (request(2, 5, 1, 0, 5), request(2, 1, 5, 0, 5), request(2, 5, 7, 0, 5))
 
 
 def pairs():
@@ -116,11 +123,7 @@ def pairs():
 
 @pytest.mark.parametrize(("layer", "selection"), list(pairs()))
 def test_the_answers_and_the_errors_stay(layer, selection):
-    text = "\n".join(
-        part.replace("\n    ", "\n").replace("\n    ", "\n")
-        for part in (INPUTS, LAYERS[layer], SELECTIONS[selection])
-    )
-    text += "\nfetch(y, z)" if "z =" in text else "\nfetch(y)"
+    text = graph_of(layer, selection)
     original, graph, trials = parse_graph(text), rewritten(text), list(requests())
     assert "h" not in graph, render_graph(graph)
     plan = Plan.of(original)
@@ -129,3 +132,19 @@ def test_the_answers_and_the_errors_stay(layer, selection):
     for trial, want, got in zip(trials, expected, actual, strict=True):
         assert isinstance(want, str) == isinstance(got, str), (trial.label, want, got)
         assert not disagreement(trial, want, got, ROUNDING), render_graph(graph)
+
+
+def test_a_small_model_gets_no_shortcut(monkeypatch):
+    monkeypatch.setattr(worth, "SCALE", 1)
+    text = graph_of("flat", "first")
+    assert_declines(unread_rows.optimize, text, "too little work", accuracy=ROUNDING)
+
+
+def test_rows_that_something_else_reads_are_still_computed():
+    text = graph_of("einsum", "first") + "\nz = Sum(h, 1)\nfetch(z)"
+    assert_declines(unread_rows.optimize, text, accuracy=ROUNDING)
+
+
+def test_the_queries_are_picked_but_not_the_keys():
+    (softmax,) = rewritten(graph_of("attention", "first")).find("Softmax")
+    assert softmax.output.shape.as_list() == [None, 2, 1, None]
