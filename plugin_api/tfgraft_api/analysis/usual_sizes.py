@@ -57,7 +57,9 @@ class UsualSizes:
         return dict(found)
 
     def _of(self, size: Dim) -> Dim:
-        return bottom_up(size, self._operands, self._substituted, self._known)
+        return self._known.get(size) or bottom_up(
+            size, self._operands, self._substituted, self._known
+        )
 
     def _operands(self, size: Dim) -> Collection[Dim]:
         if isinstance(size, int):

@@ -9,7 +9,7 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
 
 from tfgraft_api import ops
-from tfgraft_api.graph.node import Value
+from tfgraft_api.graph.node import Node, Value
 from tfgraft_api.graph.order import bottom_up
 from tfgraft_api.status import Code, StatusError
 
@@ -29,6 +29,8 @@ class Operation:
     op_types: tuple[str, ...]
     arguments: tuple[Any, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    twin_of: Node | None = None
+    """The node whose work it does again."""
 
     @cached_property
     def operands(self) -> list[Any]:

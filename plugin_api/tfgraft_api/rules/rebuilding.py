@@ -17,7 +17,7 @@ from tfgraft_api.graph.node import Node, Value
 from tfgraft_api.graph.order import bottom_up
 from tfgraft_api.graph.size import product
 from tfgraft_api.rules.declining import Decline
-from tfgraft_api.rules.expression import Expr, op
+from tfgraft_api.rules.expression import Expr, Operation, op
 from tfgraft_api.rules.size_reader import SizeReader
 
 Parts: TypeAlias = Mapping[Operand, Value | Expr]
@@ -25,7 +25,7 @@ Parts: TypeAlias = Mapping[Operand, Value | Expr]
 
 def again(node: Node, *operands: Any, **attrs: Any) -> Expr:
     """The node's op on other operands, with its attributes unless others are given."""
-    return op[node.op](*operands, **{**node.attrs, **attrs})
+    return Expr(Operation((node.op,), operands, {**node.attrs, **attrs}, twin_of=node))
 
 
 def rebuild(track: Track, parts: Parts) -> dict[Node, Expr]:

@@ -9,6 +9,7 @@ from typing import Any
 from tfgraft_api import ops
 from tfgraft_api.accuracy import EXACT
 from tfgraft_api.graph.function import SET_ASIDE, SPED_UP, Function
+from tfgraft_api.graph.interface import derived_name
 from tfgraft_api.graph.library import Library
 from tfgraft_api.graph.node import Node, Value
 from tfgraft_api.graph.order import reachable
@@ -160,6 +161,14 @@ class _Branch(Builder):
             self._function.add_result("output", self.value(result, None))
         body.library.add(self._function)
         return self._function
+
+    def add(self, operation: Operation) -> None:
+        """A twin stays in its layer's scope, so that a profile or a picture shows it there."""
+        super().add(operation)
+        if original := operation.twin_of:
+            twin = self.built[operation]
+            twin.provenance.made_for = [original.provenance]
+            twin.graph.rename(twin, twin.graph.unique_name(derived_name(original.name, "fast")))
 
     def value(self, operand: Any, dtype: DType | None) -> Value:
         if isinstance(operand, Value) and operand not in self._inner:

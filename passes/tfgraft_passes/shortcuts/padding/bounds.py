@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfgraft_api import Array, Graph, Value, analysis, bottom_up, ops
+from tfgraft_api import Array, Graph, Shape, Value, analysis, bottom_up, ops
 from tfgraft_passes.shortcuts.padding.grid import Work
 
 LARGEST_INPUT = 256.0
@@ -46,15 +46,16 @@ class Bounds:
 
     def _operands(self, value: Value) -> Sequence[Value]:
         if norm := self._norms.get(value):
-            return [norm.x]
+            return [each for each in (norm.x, norm.gamma, norm.beta) if each]
         return value.inputs if value.node in self._work.varying and value.dtype.is_floating else ()
 
     def _narrow(self, value: Value) -> None:
         if not value.dtype.is_floating or value.node not in self._work.varying:
             return
         if norm := self._norms.get(value):
-            if (ball := self._normalized(norm)) is not None:
-                self._limit(value, (abs(ball[0]) + abs(ball[1])).max())
+            gamma, beta = (self._ranges.of(v) if v else None for v in (norm.gamma, norm.beta))
+            scale = self._radius(norm) * (_size(gamma) if gamma else 1)
+            self._limit(value, scale + (_size(beta) if beta else 0))
         elif value.op in _MULTIPLYING and len(value.inputs) == 2:
             self._limit(value, self._product(value))
         is_entry = self._work.may_mask(value) and not self._work.heavy.keys().isdisjoint(
@@ -68,18 +69,27 @@ class Bounds:
         if size <= _LARGEST:
             self._ranges.assume(value, analysis.Range(-size * _ROUNDING, size * _ROUNDING))
 
+    def _radius(self, norm: analysis.Norm) -> float:
+        """How long the normalized elements can be together, whatever the input is."""
+        shape = norm.x.shape or ()
+        count = Shape(shape[axis] for axis in norm.axes).size if shape else None
+        is_safe = norm.variance is None or norm.variance.op in ("Mean", "Maximum")
+        if not (count and is_safe and norm.epsilon > 0):
+            return math.inf
+        is_finite = _size(self._ranges.of(norm.x)) * math.sqrt(count) < _LARGEST
+        return math.sqrt(count) if is_finite else math.inf
+
     def _normalized(self, norm: analysis.Norm) -> tuple[Array, Array] | None:
         """`scales, center`: each vector is `unit * scales + center`, for a unit of length <= 1."""
-        width = (norm.output.shape or [None])[-1]
-        is_safe = norm.variance is None or norm.variance.op in ("Mean", "Maximum")
-        if norm.axes != (-1,) or not isinstance(width, int) or not (is_safe and norm.epsilon > 0):
+        width = _width(norm.output)
+        if norm.axes != (-1,) or not width or width != _width(norm.x):
             return None
         gamma = np.ones(width) if norm.gamma is None else _per_channel(norm.gamma, width)
         beta = np.zeros(width) if norm.beta is None else _per_channel(norm.beta, width)
-        is_finite = _size(self._ranges.of(norm.x)) * math.sqrt(width) < _LARGEST
-        if gamma is None or beta is None or not is_finite:
-            return None
-        return gamma * math.sqrt(width), beta
+        radius = self._radius(norm)
+        return (
+            None if gamma is None or beta is None or radius == math.inf else (gamma * radius, beta)
+        )
 
     def _product(self, product: Value) -> float:
         """Of two computed operands, summed along one axis of each."""

@@ -22,6 +22,7 @@ KEY, QUERY = "key", "query"
 """In a mask's layout: the tokens that are summed up, and those for which that is done."""
 SMALLEST_PENALTY = 500.0
 """A light term that stays below this is a bias, such as that of a relative position."""
+NOT_FINITE = "weighs values by 0 that cannot be proved to be finite"
 _VANISHING = 110.0
 """The exponential of minus this is 0 in float32."""
 _MOST_STEPS = 12
@@ -179,8 +180,9 @@ class Masks:
             yield zero(0)
         elif x.op == "Mul":
             for index in sorted((0, 1), key=lambda i: not self._work.is_heavy(x.inputs[i])):
-                if (found := zero(index)) and self.is_finite(x.inputs[1 - index]):
-                    yield found
+                if (found := zero(index)) and not self.is_finite(x.inputs[1 - index]):
+                    raise UnprovedError(NOT_FINITE)
+                yield found
         elif x.op in ops.SELECTS:
             for index in (i for i in (2, 1) if _scalar(x.inputs[i]) == 0):
                 yield zero(3 - index)

@@ -20,7 +20,13 @@ from tfgraft_passes.shortcuts.padding.grid import (
     places,
     values_of,
 )
-from tfgraft_passes.shortcuts.padding.masks import Masks, Proof, UnprovedError, with_keys
+from tfgraft_passes.shortcuts.padding.masks import (
+    NOT_FINITE,
+    Masks,
+    Proof,
+    UnprovedError,
+    with_keys,
+)
 
 IS_AN_OUTPUT = "is an output"
 _PICKING = ops.GATHERS | {"GatherNd", "Slice", "StridedSlice"}
@@ -171,7 +177,7 @@ class _Planner:
             if proof and all(self._masks.is_finite(node.inputs[i]) for i in factors if i != at):
                 return proof
             if proof:
-                raise UnprovedError("weighs values by 0 that cannot be proved to be finite")
+                raise UnprovedError(NOT_FINITE)
         if unproved := next((self._unproved[n] for n in self._unproved if _feeds(n, node)), None):
             raise UnprovedError(f"follows a softmax that {unproved}")
         raise UnprovedError("sums over all positions, with no mask")
