@@ -153,7 +153,8 @@ def advice(
         return "--xla may gain more: it also tries compiling attention and the steps around it."
     dense = [key for key in result.free_inputs if "#" not in key]  # Not a sparse tensor's parts.
     shapes = {tuple(array.shape for array in each.feeds.values()) for each in result.requests}
-    if dense and len(shapes) == 1 and left & ops.SHAPE_QUERIES:
+    is_our_batch = result.samples is not None and "rows" in result.samples.unit
+    if dense and len(shapes) == 1 and not is_our_batch and left & ops.SHAPE_QUERIES:
         sizes = (f"{key}={','.join(map(str, result.inputs[key]))}" for key in dense)
         flags = " ".join(f"--set-shape {shlex.quote(each)}" for each in sizes)
         return f"If the sizes never change, {flags} removes the work on shapes."
