@@ -20,12 +20,12 @@ def default_passes():
     return schedule(Options())
 
 
-def optimized(graph_def, interface, accuracy, samples=None):
+def optimized(graph_def, interface, accuracy, samples=None, **settings):
     """`samples` is one request, by the names of the inputs."""
     graph = Graph.from_graph_def(graph_def)
     graph.interface = interface
     observer = _observer(interface, samples) if samples else None
-    return graph, run_default_passes(graph, observer, accuracy=accuracy).is_settled
+    return graph, run_default_passes(graph, observer, accuracy=accuracy, **settings).is_settled
 
 
 def _observer(interface, samples):

@@ -79,7 +79,7 @@ def rewrite(original, setting, runs_twice=False):
         written = setting.route.optimize(original.model, original.case, setting.accuracy)
         check_nodes(written.graph_def)
         if runs_twice:
-            _check_second_run(written.graph_def, original.case, setting.accuracy)
+            _check_second_run(written.graph_def, original.case, setting)
     except StatusError as error:
         return Verdict("error", error.message, original.features)
     except MalformedError as error:
@@ -110,6 +110,7 @@ def _compare(original, result, setting):
         return setting.route.run(model, original.plan, trials, grappler)
 
     def problem(trial, want, got):
+        got = setting.route.comparable(trial, want, got)
         return original.case.problem(trial, want, got, setting.accuracy)
 
     try:
@@ -132,8 +133,9 @@ def _compare(original, result, setting):
         raise Fault("results", found)
 
 
-def _check_second_run(result, case, accuracy):
-    again, _ = optimized(result, case.interface, accuracy, case.samples)
+def _check_second_run(result, case, setting):
+    settings = setting.route.settings
+    again, _ = optimized(result, case.interface, setting.accuracy, case.samples, **settings)
     if again.to_graph_def() != result:
         events = [event for event in again.library.journal.events if event.plugin]
         raise Fault("second run", repr(events[:3]))

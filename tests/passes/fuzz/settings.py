@@ -1,9 +1,11 @@
 """What each seed stands for: a graph, and a way to optimize and to run it."""
 
 from dataclasses import dataclass
+from itertools import count
 from random import Random
 
 from tests.passes.fuzz.routes import (
+    DroppingPadding,
     InMemory,
     Route,
     SavedGraph,
@@ -48,6 +50,7 @@ SETTINGS = (
     Setting("verified", 2, Verified()),
     VARIABLES,
     SHORTCUTS,
+    Setting("drop-padding", 0, DroppingPadding(), grappler=True, is_served=True),
     COLUMNS,
 )
 _PARTS = 2
@@ -74,10 +77,19 @@ def uses_onednn(seed):
     return seed % 2 == 1
 
 
+def _returns_every_token(graph):
+    """Where the mask is on the queries, it is open which of the keys are padding."""
+    traits = set().union(*graph.marks.values())
+    return {"encoder", "ending: all tokens"} <= traits and "spoiled by masked queries" not in traits
+
+
 def case_of(seed, setting):
     """Each graph has some of the features, so that those get more of its steps."""
     if setting.name == COLUMNS.name:
         return Case(*columns_graph(seed))
+    if isinstance(setting.route, DroppingPadding):
+        drawn = (served_graph(1000 * seed + turn) for turn in count())
+        return Case.of(next(each for each in drawn if _returns_every_token(each)))
     if setting.is_served:
         return Case.of(served_graph(seed))
     if isinstance(setting.route, SavedVariables):
