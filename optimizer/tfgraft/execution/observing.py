@@ -6,9 +6,11 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import chain, groupby
 from typing import NoReturn, TypeAlias
 
+import numpy as np
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tfgraft.execution import loaders
@@ -34,12 +36,17 @@ Observed: TypeAlias = Iterator[tuple[Array, ...]]
 
 
 def observe(
-    graph: Graph, values: Sequence[Value], requests: Sequence[Request], original: LoadSpec
+    graph: Graph,
+    values: Sequence[Value],
+    requests: Sequence[Request],
+    original: LoadSpec,
+    *,
+    as_shapes: bool = False,
 ) -> Observed:
-    """The values, each time that a request computes them. The graph is read at once.
+    """The values or their shapes, each time that a request computes them.
 
-    The requests name tensors of the main graph. `original` is loaded only if the values need its
-    variables or tables. Raises `StatusError`.
+    The graph is read at once. The requests name tensors of its main graph. `original` is loaded
+    only if the values need its variables or tables. Raises `StatusError`.
     """
     for value in values:
         if not isinstance(value, Value) or value.node.graph is not graph or value.node.is_removed:
@@ -49,11 +56,17 @@ def observe(
             message = f'"{value.name}" cannot be observed: it is no array of numbers or strings.'
             raise StatusError(Code.INVALID_ARGUMENT, message)
     alike = groupby(requests, lambda request: (tuple(request.feeds), tuple(request.fetches)))
-    return chain(*[_observe_alike(graph, values, list(some), original) for _, some in alike])
+    return chain(
+        *[_observe_alike(graph, values, list(some), original, as_shapes) for _, some in alike]
+    )
 
 
 def _observe_alike(
-    graph: Graph, values: Sequence[Value], requests: Sequence[Request], original: LoadSpec
+    graph: Graph,
+    values: Sequence[Value],
+    requests: Sequence[Request],
+    original: LoadSpec,
+    as_shapes: bool,
 ) -> Iterable[tuple[Array, ...]]:
     main, first = graph.library.main, requests[0]
     inputs = (name for name in first.feeds if node_of(name) in main)
@@ -63,7 +76,8 @@ def _observe_alike(
     if not probe.is_reached:
         return []
     if (sources := probe.sources) is not None:
-        return (tuple(each.feeds[fed[value]].copy() for value in sources) for each in requests)
+        taken = _shape_of if as_shapes else np.copy
+        return (tuple(taken(each.feeds[fed[value]]) for value in sources) for each in requests)
     if not all(value.node in probe.live for value in probe.unfed):
         return []  # They belong to another signature.
     for value in probe.unfed:
@@ -73,7 +87,11 @@ def _observe_alike(
     spec = replace(
         _load_spec(probe, graph.library, original), sample_bytes=max(map(bytes_in, feeds))
     )
-    return _run(spec, [Request(each, (), probe.targets) for each in feeds], len(values))
+    return _run(spec, [Request(each, (), probe.targets) for each in feeds], len(values), as_shapes)
+
+
+def _shape_of(array: Array) -> Array:
+    return np.array(array.shape, np.int32)
 
 
 def _load_spec(probe: Probe, library: Library, original: LoadSpec) -> LoadSpec:
@@ -90,10 +108,11 @@ def _load_spec(probe: Probe, library: Library, original: LoadSpec) -> LoadSpec:
     return replace(original, model=model, meta_graph=model.meta_graphs[0], steps=steps)
 
 
-def _run(spec: LoadSpec, requests: Sequence[Request], count: int) -> Observed:
+def _run(spec: LoadSpec, requests: Sequence[Request], count: int, as_shapes: bool) -> Observed:
     """A request that the model rejects gives nothing, unless all are rejected."""
     names = [f"{NEXT}:{port}" for port in range(count)]
-    with borrowed_worker() as worker, closing(Sandbox(spec, worker, instrument=add_queue)) as box:
+    queued = partial(add_queue, as_shapes=as_shapes)
+    with borrowed_worker() as worker, closing(Sandbox(spec, worker, instrument=queued)) as box:
 
         def fetch(*tensors: str) -> Arrays:
             results = box.call(loaders.run, Request({}, tensors), sys.maxsize)

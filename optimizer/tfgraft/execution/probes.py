@@ -10,6 +10,7 @@ from itertools import chain, count
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.core.framework.types_pb2 import DT_INT32
 
 from tfgraft.execution.graph_index import GraphIndex, node_of
 from tfgraft.execution.inserting import Inserter, after
@@ -237,12 +238,16 @@ def _set_apart(graph_def: GraphDef) -> None:
                 called.name = PREFIX + called.name
 
 
-def add_queue(graph_def: GraphDef) -> None:
+def add_queue(graph_def: GraphDef, as_shapes: bool) -> None:
     """Make a probe's values go into a queue, which works inside any function, loop or branch."""
     graph = GraphIndex(graph_def)
     body = next(each for each in graph.bodies() if _RECORD in each.nodes)
     record = body.nodes[_RECORD]
     types = list(record.attr.pop("T").list.type)
+    if as_shapes:
+        shapes, pairs = Inserter(body, record, "shape"), zip(record.input, types, strict=True)
+        record.input[:] = [shapes.add("Shape", value, T=dtype) for value, dtype in pairs]
+        types = [DT_INT32] * len(types)
     # It waits for the value, to be in the same loop or branch.
     beside = [] if node_of(record.input[0]) in body.arguments else [after(record.input[0])]
     queue = {"component_types": types, "shared_name": PREFIX}

@@ -41,10 +41,13 @@ class Workload:
         return self.requests[typical([each.feeds for each in self.requests])]
 
     @classmethod
-    def of_graph(cls, graph_def: GraphDef, fetches: Sequence[str]) -> Workload:
-        """Its placeholders get made-up values, and must have a full shape."""
+    def of_graph(
+        cls, graph_def: GraphDef, fetches: Sequence[str], given: Arrays | None = None
+    ) -> Workload:
+        """The placeholders that are not `given` get made-up values, and need a full shape."""
         placeholders = (node for node in graph_def.node if node.op in ops.PLACEHOLDERS)
         feeds = {f"{node.name}:0": _made_up(node) for node in placeholders}
+        feeds |= {name: array for name, array in (given or {}).items() if name in feeds}
         meta_graph = MetaGraphDef(graph_def=graph_def)
         model = StoredModel(Format.GRAPH_DEF, None, (meta_graph,), None, graph_def.ByteSize())
         spec = LoadSpec(model, meta_graph, (), sum(array.nbytes for array in feeds.values()))

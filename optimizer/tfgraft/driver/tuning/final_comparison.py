@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 
+from tfgraft.driver.tuning.real_values import RealValues
 from tfgraft.driver.tuning.records import Decision, FinalComparison, TimedModel
 from tfgraft.driver.tuning.tuner import Plan, Tuner
 from tfgraft.execution.figures import Timing
+from tfgraft.execution.loaders import Request
 from tfgraft.execution.timing import Budget, RunError, open_runner
 from tfgraft.execution.workload import Workload
 from tfgraft.model.formatting import headline
@@ -82,9 +84,10 @@ def _aim(tuner: Tuner, workload: Workload, options: Options) -> None:
         node, colon, port = tensor.partition(":")
         return options.rename.get(node, node) + colon + port
 
-    request = workload.request
-    tuner.feeds = {renamed(name): array.shape for name, array in request.feeds.items()}
-    tuner.fetches = list(map(renamed, request.fetches))
+    feeds = {renamed(name): array for name, array in workload.request.feeds.items()}
+    tuner.feeds = {name: array.shape for name, array in feeds.items()}
+    tuner.fetches = list(map(renamed, workload.request.fetches))
+    tuner.real_values = RealValues(Request(feeds, tuner.fetches), workload.spec)
 
 
 def _plans(tuner: Tuner, can_compete: bool) -> Iterator[Plan]:

@@ -4,9 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from tfgraft.driver.tuning.real_values import RealValues
 from tfgraft.model.shapes import Known, Trace, Tracer
 from tfgraft.runtime import kernels
-from tfgraft_api import Graph, Tensor, Value, ancestors, bottom_up, ops, reachable, split_name
+from tfgraft.transforms.values import fits
+from tfgraft_api import (
+    Array,
+    Graph,
+    Tensor,
+    Value,
+    ancestors,
+    bottom_up,
+    ops,
+    reachable,
+    split_name,
+)
+from tfgraft_api.graph.tensor import is_plain
 
 _UNKNOWN_SIZE = 64
 """Stands for any unknown size but the first, which is taken for a batch of 1."""
@@ -16,8 +29,13 @@ _LARGEST_INDEX_BYTES = 1 << 16
 class WorkloadSizes:
     """Follows the graphs as passes edit them. Without fetches, every graph counts as running."""
 
-    def __init__(self, feeds: Mapping[str, Sequence[int]], fetches: Sequence[str]) -> None:
-        self._feeds, self._fetches = feeds, fetches
+    def __init__(
+        self,
+        feeds: Mapping[str, Sequence[int]],
+        fetches: Sequence[str],
+        real: RealValues | None = None,
+    ) -> None:
+        self._feeds, self._fetches, self._real = feeds, fetches, real
         self._traces: dict[Graph, Trace | None] = {}
         self._versions: dict[Graph, int] = {}
 
@@ -33,8 +51,27 @@ class WorkloadSizes:
         return None if sizes is None or None in sizes else [size or 0 for size in sizes]
 
     def likely(self, value: Value) -> list[int] | None:
-        """With a guess for each unknown size. None if even the rank is unknown."""
-        return None if (sizes := self._known(value)) is None else _guessed(sizes)
+        """An unknown size is that of a real run, or a guess. None if even the rank is unknown."""
+        if (sizes := self._known(value)) is None:
+            return None
+        if self._real and None in sizes:  # It may depend on a mask.
+            seen = self._real.shape(value, lambda: self._unsized(value.node.graph))
+            if seen and fits(seen, sizes):
+                return seen
+        return _guessed(sizes)
+
+    def real_array(self, value: Value) -> Array | None:
+        """Of integers and flags, on which a kernel's time may depend. It has the `likely` shape."""
+        is_discrete = value.dtype is not None and (value.dtype.is_integer or value.dtype.is_bool)
+        array = self._real.array(value) if self._real and is_discrete else None
+        return array if array is not None and list(array.shape) == self.likely(value) else None
+
+    def _unsized(self, graph: Graph) -> list[Value]:
+        fetched = [value.node for name in self._fetches if (value := _value(graph, name))]
+        nodes = ancestors(graph.always_run if graph.function else fetched)
+        used = (value for node in nodes for value in node.outputs if value.uses)
+        arrays = (value for value in used if value.dtype is not None and is_plain(value.dtype))
+        return [value for value in arrays if None in (self._known(value) or ())]
 
     def tensor(self, value: Value) -> Tensor | None:
         """An integer value that follows from sizes alone, such as the shape for a `Reshape`."""

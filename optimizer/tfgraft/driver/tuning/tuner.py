@@ -15,6 +15,7 @@ from tfgraft.driver.tuning.microbenchmarks import (
     key_of,
     limit_growth,
 )
+from tfgraft.driver.tuning.real_values import RealValues
 from tfgraft.driver.tuning.records import Decision
 from tfgraft.driver.tuning.sizes import WorkloadSizes
 from tfgraft.driver.tuning.variants import UntimableError, VariantBuilder, region_of
@@ -43,6 +44,7 @@ class Tuner:
         self.plan = Plan()
         self.feeds: Mapping[str, Sequence[int]] = {}
         self.fetches: Sequence[str] = ()
+        self.real_values: RealValues | None = None
         self._packing: Packing | None = None
         self.decisions: list[Decision] = []
         """Those of the latest run of the passes."""
@@ -62,7 +64,7 @@ class Tuner:
         self._reset()
 
     def _reset(self) -> None:
-        self._sizes = WorkloadSizes(self.feeds, self.fetches)
+        self._sizes = WorkloadSizes(self.feeds, self.fetches, self.real_values)
         self._asked: dict[tuple[Graph, str], dict[str, Microbenchmark | None]] = defaultdict(dict)
         self._changed: set[tuple[Graph, str]] = set()
         self._weighed: set[Graph] = set()

@@ -8,6 +8,7 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 
 from tfgraft.driver.tuning.sizes import WorkloadSizes
+from tfgraft.execution.loaders import Arrays
 from tfgraft.execution.workload import Workload
 from tfgraft.runtime.item import HostItem
 from tfgraft.transforms.freezing.large_constants import MIN_WEIGHT_BYTES
@@ -39,10 +40,12 @@ class UntimableError(Exception):
 class Variant:
     graph: Graph
     fetches: list[str]
+    feeds: Arrays
+    """The real values of some of its placeholders."""
 
     @property
     def workload(self) -> Workload:
-        return Workload.of_graph(self.graph.to_graph_def(), self.fetches)
+        return Workload.of_graph(self.graph.to_graph_def(), self.fetches, self.feeds)
 
     @cached_property
     def key(self) -> Hashable:
@@ -142,6 +145,7 @@ class _Scratch:
         self.graph = Graph()
         self._sizes = sizes
         self._twins: dict[Value, Value] = {}
+        self._feeds: Arrays = {}
         self.copies = {node: self._copy(node) for node in region}
         # What the rest of the model needs is computed whichever alternative is chosen.
         self._exits = [
@@ -175,7 +179,7 @@ class _Scratch:
                 self._exits.append(self._switch(self.graph.add_constant(0.0)))
             elif _bytes(node) >= MIN_WEIGHT_BYTES:
                 self._hide(node, packing)
-        return Variant(self.graph, [f"{node.name}:0" for node in self._exits])
+        return Variant(self.graph, [f"{node.name}:0" for node in self._exits], self._feeds)
 
     def _hide(self, constant: Node, packing: Packing) -> None:
         """Like a variable's read, a `Switch` hands them on uncopied, and as no constant."""
@@ -214,6 +218,8 @@ class _Scratch:
         if sizes is None or dtype is None or not (dtype.is_numeric or dtype.is_bool):
             raise UntimableError(f'"{value.name}" has an unknown rank, or holds no numbers')
         feed = self.graph.add("Placeholder", attrs={"dtype": dtype, "shape": sizes})
+        if (array := self._sizes.real_array(value)) is not None:
+            self._feeds[f"{feed.name}:0"] = array
         # The runtime distrusts the shape of a feed, and fuses less without one.
         return self.graph.add("EnsureShape", [feed.output], {"shape": sizes}).output
 

@@ -12,7 +12,7 @@ from tfgraft.model.samples import Sample
 from tfgraft.verification.traffic.callees import Callee
 from tfgraft.verification.traffic.items import MOST_CALLS, MOST_ROWS_IN_A_CALL, drawn_from
 
-FEWEST_CALLS = 16
+_FEWEST_REQUESTS, _FEWEST_CALLS_OF_ROWS = 16, 8
 _CALL_BYTES = 256 * 2**20
 """Of all values in a call of rows: about a fifth of a second of a transformer."""
 _DECODED_BYTES = 256
@@ -33,11 +33,11 @@ def affordable(
     calls: Sequence[Sample], callees: Mapping[str | None, Callee], sources: int
 ) -> list[Sample]:
     """Those that one of so many sources may have."""
-    most = FEWEST_CALLS
+    typical = calls[len(calls) // 2]
+    most = _FEWEST_CALLS_OF_ROWS if typical.are_rows else _FEWEST_REQUESTS
     if len(calls) * sources > most:
-        typical = calls[len(calls) // 2]
         cost = _cost(typical, callees[typical.entry], 1) if typical.entry in callees else 0
-        most = max(most, min(MOST_CALLS, int(FEWEST_CALLS * _CALL_BYTES / max(cost, 1))))
+        most = max(most, min(MOST_CALLS, int(most * _CALL_BYTES / max(cost, 1))))
     return drawn_from(calls, max(1, most // sources))[0]
 
 
