@@ -27,6 +27,7 @@ TABLES = {
     "grid": (*PRETRAINED, *KERAS, *RECURRENT),
     "peers": KERAS,
     "cost": ("minilm", "distilgpt2"),
+    "many-samples": ("feature_columns",),
     "large-graph": ("residual", "scaled", "transformer"),
 }
 _SERVED_TABLES = ("served", "nothing-to-skip")
@@ -62,6 +63,7 @@ def main() -> None:
         "grid": suite.measure_grid,
         "peers": suite.measure_peers,
         "cost": suite.measure_cost,
+        "many-samples": suite.measure_many_samples,
         "large-graph": suite.measure_large_graph,
     }
     folder = Folder(arguments.models, arguments.results, arguments.exporter, arguments.reuse)

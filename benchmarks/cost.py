@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +16,9 @@ _PACKAGES = ("optimizer", "passes", "plugin_api")
 _INTERVAL = 0.1
 
 
-def of_command(model: Path, out: Path, source: Path | None = None) -> tuple[float, int]:
+def of_command(
+    model: Path, out: Path, source: Path | None = None, flags: Sequence[object] = ()
+) -> tuple[float, int]:
     """CPU seconds, and the most bytes that all its processes held at once.
 
     `source` is a checkout to run in place of the installed tfgraft.
@@ -24,7 +27,7 @@ def of_command(model: Path, out: Path, source: Path | None = None) -> tuple[floa
     # With oneDNN, the result of 0.1.0 is wrong for a BERT, and it spends its time on finding why.
     environment = os.environ | path | {"TF_ENABLE_ONEDNN_OPTS": "0"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package is compiled once.
-    command = [sys.executable, "-m", "tfgraft", "optimize", model, out, "--json"]
+    command = [sys.executable, "-m", "tfgraft", "optimize", model, out, "--json", *flags]
     seconds: dict[int, float] = {}
     peak = 0
     with tempfile.TemporaryFile() as report:

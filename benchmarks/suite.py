@@ -3,6 +3,7 @@
 import statistics
 import time
 from contextlib import suppress
+from itertools import cycle, islice
 from pathlib import Path
 
 import tensorflow as tf
@@ -81,6 +82,27 @@ def measure_cost(name: str, folder: Folder) -> Row:
         "0.1.0's": min(old)[0],  # The least disturbed run of each.
         "ratio": min(ours)[0] / min(old)[0],
         "peak GB": max(peak for _, peak in ours) / 1e9,
+    }
+
+
+def measure_many_samples(name: str, folder: Folder) -> Row:
+    """The command with 100,000 `tf.Example`s as its samples, against the same with 100."""
+    original, costs = folder.model(name), []
+    records = list(
+        tf.data.TFRecordDataset(str(folder.request(f"{name}.batch"))).as_numpy_iterator()
+    )
+    for count in (100, 100_000):
+        out = folder.result(name, f"{count} samples")
+        with tf.io.TFRecordWriter(str(samples := out.with_name("samples.tfrecord"))) as writer:
+            for record in islice(cycle(records), count):
+                writer.write(record)
+        costs.append(cost.of_command(original, out, flags=["--samples", samples]))
+    (few_seconds, few_bytes), (seconds, peak) = costs
+    return {
+        "CPU seconds": seconds,
+        "against 100": seconds / few_seconds,
+        "peak GB": peak / 1e9,
+        "against 100's": peak / few_bytes,
     }
 
 
