@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tfgraft.execution.graph_index import GraphIndex, node_of
 from tfgraft.execution.loaders import Request
@@ -17,7 +17,7 @@ from tfgraft.verification.entry_points import declared_entries
 from tfgraft.verification.initializers import setup_steps
 from tfgraft.verification.samples import by_tensor, fitted_to, with_assumptions
 from tfgraft.verification.traffic import read_samples
-from tfgraft_api import Graph, Value
+from tfgraft_api import Graph, Library, Value
 
 
 @dataclass(frozen=True)
@@ -27,33 +27,33 @@ class Observer:
     original: StoredModel
     options: Options
     model: Model
+    _known: dict[Library, tuple[list[Request], LoadSpec]] = field(default_factory=dict)
 
     def __call__(self, graph: Graph, values: Sequence[Value]) -> Observed:
-        library = graph.library
-        stored = choose_meta_graphs(self.original, self.options)[
-            self.model.libraries.index(library)
-        ]
-        if not (samples := read_samples(self.original, self.options)):
+        if self.options.samples is None:
             return iter(())
+        if graph.library not in self._known:
+            self._known[graph.library] = self._calls_of(graph.library)
+        return observe(graph, values, *self._known[graph.library])
+
+    def _calls_of(self, library: Library) -> tuple[list[Request], LoadSpec]:
+        """Each sample goes to the one entry that it was read for."""
+        original = self.original
+        stored = choose_meta_graphs(original, self.options)[self.model.libraries.index(library)]
         index, options = GraphIndex(stored.graph_def), by_tensor(self.options, stored)
-        declared = declared_entries(self.original, stored, index, options)
-        entries = {each.name: with_assumptions(each, options) for each in reversed(declared)}
+        declared = declared_entries(original, stored, index, options)
+        entries = [with_assumptions(each, options) for each in declared]
         requests = []
-        for sample in samples.calls:
-            entry = entries.get(sample.entry) if sample.entry is not None else None
-            if entry and (fitted := fitted_to(entry, sample)):
-                feeds = {
-                    str(i.tensor): fitted.feeds[i.key]
-                    for i in entry.inputs
-                    if i.key in fitted.feeds
-                }
-                requests.append(
-                    self._renamed(
-                        Request(feeds, [*entry.outputs.values(), *entry.targets]), library.main
-                    )
-                )
-        steps = setup_steps(self.original, stored, index, options)
-        return observe(graph, values, requests, LoadSpec(self.original, stored, steps, 0))
+        for sample in read_samples(original, self.options).calls:
+            for entry in entries:
+                if sample.entry in (None, entry.name) and (fitted := fitted_to(entry, sample)):
+                    fed = (each for each in entry.inputs if each.key in fitted.feeds)
+                    feeds = {str(each.tensor): fitted.feeds[each.key] for each in fed}
+                    request = Request(feeds, [*entry.outputs.values(), *entry.targets])
+                    requests.append(self._renamed(request, library.main))
+                    break
+        steps = setup_steps(original, stored, index, options)
+        return requests, LoadSpec(original, stored, steps, 0)
 
     def _renamed(self, request: Request, main: Graph) -> Request:
         def name(old: str) -> str:

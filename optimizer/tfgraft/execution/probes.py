@@ -157,7 +157,7 @@ class Probe:
         nodes = [each for each in self._needed if isinstance(each, Node)]
         borrowed = {node: node.name for node in nodes if _is_state(node) and node.name in shared}
         borrowed = borrowed if self.has_state else {}
-        self._names.update(borrowed)
+        self._names.update(borrowed.items())
         proto = GraphDef(versions=self._library.versions)
         for value, name in self.feeds.items():
             placeholder = proto.node.add(name=node_of(name), op="Placeholder")

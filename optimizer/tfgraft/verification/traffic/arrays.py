@@ -236,7 +236,7 @@ def _to_divide(callee: Callee, arrays: Mapping[str, Any]) -> Sequence[str]:
         return ()
     if not _fit(callee, shapes):  # The model's batch is fixed, or it has none.
         count = max(shape[0] for shape in [(0,), *shapes.values()] if shape)
-        names = [name for name, shape in shapes.items() if shape[:1] == (count,)]
+        names = tuple(name for name, shape in shapes.items() if shape[:1] == (count,))
         others = {name: shape for name, shape in shapes.items() if name not in names}
         declared = [(shapes[name][1:], inputs[name].shape) for name in names]
         in_batches = all(whole != () and fits(row, whole and whole[1:]) for row, whole in declared)

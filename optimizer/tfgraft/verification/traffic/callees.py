@@ -158,8 +158,8 @@ class Callee:
             raise Misfit("the request is empty.")
         feeds = {}
         for name in rows[0].feeds:
-            arrays = [each.feeds.get(name) for each in rows]
-            if len({np.shape(each) for each in arrays}) > 1:
+            arrays = [each.feeds[name] for each in rows if name in each.feeds]
+            if len(arrays) < len(rows) or len({each.shape for each in arrays}) > 1:
                 raise Misfit(f'"{name}" differs in shape between the instances of one request.')
             if len(rows) > 1 and name not in rows[0].batched:
                 raise Misfit(f'"{name}" has no batch axis, so it takes one instance.')

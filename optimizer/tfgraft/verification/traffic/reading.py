@@ -63,7 +63,8 @@ def read_samples(model: StoredModel, options: Options) -> Samples:
         )
     by_name: dict[str | None, Callee] = {each.entry.name: each for each in reversed(callees)}
     calls: list[Sample] = []
-    given, notes = 0, {}
+    notes: dict[str, None] = {}
+    given = 0
     for source in sources:
         reading = Reading(callees, takes_all=options.metric is not None)
         name = source if isinstance(source, Path) else "given in Python"
@@ -80,7 +81,7 @@ def read_samples(model: StoredModel, options: Options) -> Samples:
 def read_warm_up(model: StoredModel, options: Options) -> list[Sample]:
     """The first few of a SavedModel's own requests. Those that cannot be used are left out."""
     path = model.path / WARMUP_FILE if model.format is Format.SAVED_MODEL and model.path else None
-    samples = []
+    samples: list[Sample] = []
     if path and path.is_file():
         with suppress(StatusError, OSError):
             reading = Reading(_callees(model, options), takes_all=False)

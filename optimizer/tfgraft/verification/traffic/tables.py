@@ -52,12 +52,16 @@ def read_table(path: Path, reading: Reading) -> Iterator[Item]:
     )
     width = max(at for at, name in enumerate(names) if name) + 1
     for number, row in chain(first, rows):
-        if len(row) < width or any(cell.strip() for cell in row[len(names) :]):
+        # A further cell may be empty because a stray delimiter has moved the others.
+        is_shifted = len(row) != len(first[0][1]) and max(len(row), len(first[0][1])) > len(names)
+        if row == header:  # As where files were joined.
+            continue
+        if len(row) < width or is_shifted or any(cell.strip() for cell in row[len(names) :]):
             cause = f"has {counted(len(row), 'cell')}, and the header {len(names)}"
+            cause += f"; row {first[0][0]} has {len(first[0][1])}" if is_shifted else ""
             way_out = f"Give each column a cell, and quote a cell that holds {delimiter!r}."
             raise unreadable(path, f"row {number} {cause}. {way_out}")
-        if row != header:  # As where files were joined.
-            yield Item(f"{path}, row {number}", sum(map(len, row)), partial(_row, names, row, mark))
+        yield Item(f"{path}, row {number}", sum(map(len, row)), partial(_row, names, row, mark))
 
 
 def _find_header(

@@ -23,7 +23,7 @@ def lines_of(path: Path) -> Iterator[str]:
         with open_file(path, "rt", encoding="utf-8-sig", newline="") as file:
             for number, line in enumerate(file, start=1):
                 if "\0" in line:  # As every other byte of UTF-16 is.
-                    raise unreadable(path, f"line {number} {_NOT_UTF_8}")
+                    raise unreadable(path, f"line {number} has a zero byte, so it {_NOT_UTF_8}")
                 yield line
     except UnicodeDecodeError as error:
         number += 1 + error.object[: error.start].count(b"\n")

@@ -309,6 +309,13 @@ def bad_output_is_a_warning_and_the_graph_stays():
 
 
 @claim("failing")
+def there_are_no_samples_to_observe():
+    observing = plugin_of(lambda state, graph, item: item.observe([]))
+    with tfgraft.install(observing), pytest.warns(tfgraft.PluginWarning, match="has no samples"):
+        assert traced_sine() == 0
+
+
+@claim("failing")
 def one_failure_does_not_stop_the_next_plugin():
     broken = plugin_of(lambda state, graph, item: 1 / 0)
     with tfgraft.install(broken), tfgraft.install(swap("Sin", "Cos")):

@@ -106,6 +106,7 @@ def test_tables_as_people_save_them(saved, text):
     ("content", "words"),
     [
         ("age,id,zip\n1,2,3\n1,5,2,3\n", "row 3 has 4 cells, and the header 3"),
+        ("age,id,zip\n1,2,3\n1,5,2,\n", "row 3 has 4 cells"),
         ("age,id,zip\n1,2\n", "row 2 has 2 cells"),
         ("age,id,zip\n\n,2,3\n", 'row 3: "age:0" takes float32, but its cell is empty'),
         ("age,id,zip\nN/A,2,3\n", "row 2: .*'N/A' is no number"),
@@ -125,8 +126,8 @@ def test_tables_as_people_save_them(saved, text):
         ("age,id,zip\n", "no row"),
         ('age,id,zip\n1,2,"3\n4,5,6\n', "row 2 is no CSV"),
         ("age,id,zip\n1,2,é\n".encode("latin-1"), "line 2 is not UTF-8.*Save the file as UTF-8"),
-        ("age,id,zip\n".encode("utf-16"), "line 1 is not UTF-8"),
-        ("age,id,zip\n".encode("utf-16-be"), "line 1 is not UTF-8"),
+        ("age,id,zip\n".encode("utf-16"), "line 1 .*is not UTF-8"),
+        ("age,id,zip\n".encode("utf-16-be"), "line 1 .*is not UTF-8"),
     ],
 )
 def test_a_table_is_never_misread(saved, content, words):
