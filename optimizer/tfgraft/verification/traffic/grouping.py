@@ -10,9 +10,14 @@ import numpy as np
 from tfgraft.execution.sandbox import bytes_in
 from tfgraft.model.samples import Sample
 from tfgraft.verification.traffic.callees import Callee
-from tfgraft.verification.traffic.items import MOST_CALLS, MOST_ROWS_IN_A_CALL, drawn_from
+from tfgraft.verification.traffic.items import (
+    FEWEST_REQUESTS,
+    MOST_CALLS,
+    MOST_ROWS_IN_A_CALL,
+    drawn_from,
+)
 
-_FEWEST_REQUESTS, _FEWEST_CALLS_OF_ROWS = 16, 8
+_FEWEST_CALLS_OF_ROWS = 8
 _CALL_BYTES = 256 * 2**20
 """Of all values in a call of rows: about a fifth of a second of a transformer."""
 _DECODED_BYTES = 256
@@ -34,7 +39,7 @@ def affordable(
 ) -> list[Sample]:
     """Those that one of so many sources may have."""
     typical = calls[len(calls) // 2]
-    most = _FEWEST_CALLS_OF_ROWS if typical.are_rows else _FEWEST_REQUESTS
+    most = _FEWEST_CALLS_OF_ROWS if typical.are_rows else FEWEST_REQUESTS
     if len(calls) * sources > most:
         cost = _cost(typical, callees[typical.entry], 1) if typical.entry in callees else 0
         most = max(most, min(MOST_CALLS, int(most * _CALL_BYTES / max(cost, 1))))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-MOST_CALLS = 64
+FEWEST_REQUESTS, MOST_CALLS = 16, 64
 MOST_ROWS_IN_A_CALL = 32
 MOST_BYTES = 64 * 2**20
 """Of one array that is fed whole, and of the rows that are held at once."""
@@ -55,7 +55,7 @@ class Reading:
     def room_for(self, size: int) -> int | None:
         """How many items of that size to hold. None for all."""
         most = min(MOST_CALLS * MOST_ROWS_IN_A_CALL, MOST_BYTES // max(size, 1))
-        return None if self.takes_all else max(MOST_CALLS, most)
+        return None if self.takes_all else max(FEWEST_REQUESTS, most)
 
     def draw(self, items: Iterable[Item]) -> tuple[list[Item], int]:
         """Those to decode, and how many there were."""

@@ -299,7 +299,9 @@ def test_rows_fit_the_models_batch_and_the_memory(tmp_path):
     assert (samples.given, {call.rows for call in samples.calls}) == (100, {2})
 
 
-@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize(
+    "save", [np.savez, pytest.param(np.savez_compressed, marks=pytest.mark.slow)]
+)
 def test_a_million_rows_are_sampled_and_not_loaded(tmp_path, save):
     numbers = np.arange(10**6, dtype=np.float32)
     save(tmp_path / "a.npz", x=np.stack([numbers, -numbers], axis=1))
