@@ -119,7 +119,7 @@ def _skip_empty_steps(loop: Loop, edit: Transaction) -> None:
 
     # The counters now count turns. All else that read them gets the step's own number.
     _, steps = pass_in(node, schedule.steps, "steps")
-    count, _ = pass_in(node, schedule.turns, "turns")
+    turns = _pass_limit(loop, schedule.turns)
     uses = [use for each in counters for use in each.current.uses if use[0] not in by_turn]
     zero, one = (body.body.add_constant(np.int32(number)) for number in (0, 1))
     step = body.body.add("GatherV2", [steps, turn, zero], name="step").output
@@ -128,9 +128,19 @@ def _skip_empty_steps(loop: Loop, edit: Transaction) -> None:
     next_turn = body.body.add("AddV2", [turn, one], name="next_turn").output
     for each in counters:
         body.body.set_input(body.results[each.current.attrs["index"]], 0, next_turn)
-    goes_on = test.body.add("Less", [counters[0].tested, count], name="has_turns").output
+    goes_on = test.body.add("Less", [counters[0].tested, turns], name="has_turns").output
     test.body.set_input(test.results[0], 0, goes_on)
     node.graph.retire_name(node, "shortened")
+
+
+def _pass_limit(loop: Loop, limit: Value) -> Value:
+    """As the condition sees it. One more variable would slow a small cell down by 3%."""
+    for index, each in enumerate(loop.variables):
+        is_spare = loop.outside(each.current) and len(each.current.uses) == 1 and not each.finals
+        if is_spare and each.start.dtype == "int32" and each.start.likely_shape == ():
+            loop.node.graph.set_input(loop.node, index, limit)
+            return each.tested
+    return pass_in(loop.node, limit, "turns")[0]
 
 
 def _shorten_reads(loop: Loop, schedule: _Schedule, edit: Transaction) -> set[Node]:
