@@ -48,6 +48,19 @@ def merge_stacked_lookups(parts: list[Value], stack: Value, item: GrapplerItem) 
     return _join([op.ExpandDims(part, 1) for part in parts], expanded, 1, item)
 
 
+@rule(
+    op.Transpose(op.GatherV2(const("table"), "ids", 0, batch_dims=0).single_use(), const("order")),
+    accuracy=EXACT,
+)
+def transpose_the_ids(table: Value, ids: Value, order: Value) -> Replacement:
+    """A recurrent layer wants its steps first. The ids are far fewer than what they look up."""
+    axes = order.array.tolist() if order.rank == 1 else []
+    rank = len(axes) - (table.rank or 0) + 1
+    if not 1 < rank < len(axes) or sorted(axes[:rank]) + axes[rank:] != list(range(len(axes))):
+        return decline("it also moves the axes of the table's rows")
+    return op.GatherV2(table, op.Transpose(ids, axes[:rank]), 0)
+
+
 def _lookups_among(parts: Sequence[Value]) -> dict[int, Lookup]:
     return {index: lookup for index, part in enumerate(parts) if (lookup := Lookup.of(part))}
 
@@ -141,4 +154,4 @@ def _merged_ids(lookups: list[Lookup], axis: int) -> Expr:
     )
 
 
-RULES = RuleSet(merge_concatenated_lookups, merge_stacked_lookups)
+RULES = RuleSet(merge_concatenated_lookups, merge_stacked_lookups, transpose_the_ids)

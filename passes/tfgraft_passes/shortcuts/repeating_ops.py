@@ -55,6 +55,8 @@ def _independent(group: list[Copying]) -> list[Copying]:
 def copyings_of(node: Node) -> Iterator[Copying]:
     if node.is_removed or node.op not in _TARGET or not node.is_pure or node.custom_gradient:
         return
+    if node.op == "Fill" and not node.output.dtype.is_integer:
+        return  # Indices may repeat a row. A state of zeros is soon mixed with something else.
     entries, shape = analysis.sizes_in(node.inputs[_TARGET[node.op]]), node.output.shape
     given = () if node.op == "Fill" else node.inputs[0].shape
     if entries is None or shape is None or given is None or entries.shape != (len(shape),):

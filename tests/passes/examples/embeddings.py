@@ -2,10 +2,15 @@ import numpy as np
 
 from tests.passes.example import declines, rewrites
 from tests.passes.layer_notation import graph
-from tfgraft_passes.layers.embeddings import merge_concatenated_lookups, merge_stacked_lookups
+from tfgraft_passes.layers.embeddings import (
+    merge_concatenated_lookups,
+    merge_stacked_lookups,
+    transpose_the_ids,
+)
 
 ROWS = [3, 4, 5, 3, 4, 5]
 OFFSETS = [0, 3, 7, 12, 15, 19]
+TABLE = "x = Placeholder(int32[2, 3]); table = random(float32[5, 4])"
 
 
 def inputs(shape):
@@ -100,4 +105,15 @@ EXAMPLES = [
         inputs={f"id_{i}": np.int32([2, -3]) for i in range(6)},
     ),
     declines(merge_stacked_lookups, stacked(axis=2), "right after the batch"),
+    rewrites(
+        transpose_the_ids,
+        f"{TABLE}; y = Transpose(GatherV2(table, x, 0), [1, 0, 2])",
+        f"{TABLE}; y = GatherV2(table, Transpose(x, [1, 0]), 0)",
+        inputs={"x": np.int32([[0, 1, 2], [3, 4, 0]])},
+    ),
+    declines(
+        transpose_the_ids,
+        f"{TABLE}; y = Transpose(GatherV2(table, x, 0), [0, 2, 1])",
+        "the table's rows",
+    ),
 ]
