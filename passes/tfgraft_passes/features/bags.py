@@ -47,7 +47,7 @@ class _Lookup:
     @property
     def op_count(self) -> int:
         """Those that merging saves. The op that computes the ids can often be merged next."""
-        is_large = self.table.array.nbytes > _LARGE_TABLE
+        is_large = self.table.array.nbytes > _LARGE_TABLE and not self.table.has_other_consumers
         is_own = len(self.ids.node.outputs) == 1 and not self.ids.has_other_consumers
         return 1 + 2 * is_large + (is_own and self.ids.node.is_pure)
 
@@ -95,7 +95,8 @@ _L = TypeVar("_L", bound=_Lookup)
 def _is_own_lookup(result: Value) -> bool:
     table = result.inputs[0].constant
     is_alone = len(result.uses) == 1 and not result.node.is_preserved
-    return is_alone and table is not None and bool(table.shape and table.size)
+    is_precise = result.dtype.name in ("float32", "float64")
+    return is_alone and is_precise and table is not None and bool(table.shape and table.size)
 
 
 def _is_pruned(ids: Value) -> bool:
@@ -115,7 +116,7 @@ def merge_bags(node: Node, edit: Transaction, facts: Facts) -> None:
     """Bags that are joined or added get their rows from one op."""
     merged: dict[Value, Expr] = {}
     for alike in _bags_among(node, facts):
-        if bags := _worth_merging(alike, _OPS_OF_STACKED_BAGS):
+        if bags := _worth_merging(alike, _OPS_OF_STACKED_BAGS, facts):
             merged.update(zip((bag.result for bag in bags), _stacked(bags, facts), strict=True))
     if not merged:
         raise Decline("too few of its operands are sparse lookups of one kind")
@@ -131,8 +132,8 @@ def merge_sums(node: Node, edit: Transaction, facts: Facts) -> None:
         if alike[0].result.op != "SparseSegmentSumWithNumSegments" or len(counts) > 1:
             continue
         traffic = len(alike) * alike[0].table.array[0].size / _ELEMENTS_PER_OP
-        joined = _worth_merging(_joined_before(alike), 0)
-        if bags := joined or _worth_merging(alike, _OPS_OF_SUMMED_BAGS - traffic):
+        joined = _worth_merging(_joined_before(alike), 0, facts)
+        if bags := joined or _worth_merging(alike, _OPS_OF_SUMMED_BAGS - traffic, facts):
             return _replace_terms(node, edit, bags, _summed(bags, facts))
     raise Decline("too few of its terms are sums of sparse lookups")
 
@@ -154,26 +155,34 @@ def _joined_before(bags: list[_Bag]) -> list[_Bag]:
     return [by_indices[indices] for indices in found]
 
 
-def _worth_merging(lookups: list[_L], overhead: float) -> list[_L]:
+def _worth_merging(lookups: list[_L], overhead: float, facts: Facts) -> list[_L]:
+    if len({each.table for each in lookups}) > 1:
+        lookups = _with_tables_to_join(lookups, facts)
+    is_worthwhile = len(lookups) > 1 and pays(sum(each.op_count for each in lookups), overhead)
+    # Ids that are made alike come together.
+    return sorted(lookups, key=lambda each: each.ids.op) if is_worthwhile else []
+
+
+def _with_tables_to_join(lookups: list[_L], facts: Facts) -> list[_L]:
     """A table that something else needs stays apart, so that it is stored once."""
-    nodes = {each.result.node for each in lookups}
-    own = [
-        each
-        for each in lookups
-        if nodes.issuperset(each.table.node.consumers) and not each.table.node.is_preserved
-    ]
-    size = sum(table.array.nbytes for table in {each.table for each in own})
-    is_worthwhile = len(own) > 1 and pays(sum(each.op_count for each in own), overhead)
-    ordered = sorted(own, key=lambda each: each.ids.op)  # Ids that are made alike come together.
-    return ordered if is_worthwhile and size <= LARGEST_TABLE else []
+    nodes, sizes = {each.result.node for each in lookups}, {}
+    for table in (each.table for each in lookups):
+        if nodes.issuperset(table.node.consumers) and not table.node.is_preserved:
+            sizes[table] = table.array.nbytes
+    twins = set(filter(facts.storage.has_twin, sizes))
+    if twins and not facts.storage.is_negligible(sum(sizes[table] for table in twins)):
+        sizes = {table: size for table, size in sizes.items() if table not in twins}
+    fits = sum(sizes.values()) <= LARGEST_TABLE
+    return [each for each in lookups if each.table in sizes and fits]
 
 
-def _joined_tables(lookups: Sequence[_Lookup]) -> tuple[Array, list[int]]:
+def _joined_tables(lookups: Sequence[_Lookup]) -> tuple[Array | Value, list[int]]:
     """The one table, and the row at which each lookup's own begins."""
     tables = list(dict.fromkeys(each.table for each in lookups))
     sizes = np.array([len(table.array) for table in tables])
     starts = dict(zip(tables, (sizes.cumsum() - sizes).tolist(), strict=True))
-    return np.concatenate([table.array for table in tables]), [starts[e.table] for e in lookups]
+    joined = np.concatenate([table.array for table in tables]) if tables[1:] else tables[0]
+    return joined, [starts[each.table] for each in lookups]
 
 
 class _Entries:
@@ -187,7 +196,9 @@ class _Entries:
         self.owner = owners(lengths, count)
         self.rows = rows_of(op.ConcatV2([bag.indices for bag in bags], 0))
         self._own_ids = op.ConcatV2([bag.ids for bag in bags], 0)
-        self._ids = op.AddV2(self._own_ids, self._of_owner(starts))
+        self._ids = (
+            op.AddV2(self._own_ids, self._of_owner(starts)) if any(starts) else self._own_ids
+        )
         if any(facts.ranges.of(bag.ids).high >= len(bag.table.array) for bag in bags):
             is_inside = op.Less(self._own_ids, self._of_owner([len(b.table.array) for b in bags]))
             self._ids = op.SelectV2(is_inside, self._ids, -1)  # It stays an error.
@@ -237,7 +248,7 @@ def merge_terms(node: Node, edit: Transaction, facts: Facts) -> None:
     """A sum of one row from each of several tables, as in a linear model."""
     found = [_Lookup(each, each.inputs[1]) for each in node.inputs if _is_term(each, facts)]
     is_alike = len({each.table.array.shape[1:] for each in found}) == 1
-    if not is_alike or not (terms := _worth_merging(found, _OPS_OF_MERGED_TERMS)):
+    if not is_alike or not (terms := _worth_merging(found, _OPS_OF_MERGED_TERMS, facts)):
         raise Decline("too few of its terms are lookups of one id that is sure to be in range")
     terms.sort(key=lambda term: term.ids.dtype.name)
     table, starts = _joined_tables(terms)
@@ -246,13 +257,13 @@ def merge_terms(node: Node, edit: Transaction, facts: Facts) -> None:
         for _, run in groupby(terms, lambda term: term.ids.dtype)
     ]
     own = op.ConcatV2([op.Cast(packs[0], DstT="int64"), packs[1]], 1) if packs[1:] else packs[0]
-    ids = op.Reshape(op.AddV2(own, starts), [-1])
+    ids = op.Reshape(op.AddV2(own, starts) if any(starts) else own, [-1])
     total = op.SparseSegmentSum(table, ids, op.FloorDiv(op.Range(0, op.Size(ids), 1), len(terms)))
     _replace_terms(node, edit, terms, total)
 
 
 def _is_term(value: Value, facts: Facts) -> bool:
-    if not is_row_lookup(value) or value.dtype.name not in ("float32", "float64"):
+    if not is_row_lookup(value):
         return False
     table, ids = value.inputs[:2]
     if not _is_own_lookup(value) or ids.dtype.name not in ("int32", "int64"):

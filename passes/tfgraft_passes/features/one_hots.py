@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from math import inf
 
 import numpy as np
 
@@ -34,7 +36,8 @@ _MANY = 8
 _LEAST_COLUMNS = 48
 """Of all the one-hots before a product. Fewer do not repay splitting it from its bias."""
 _ID_TYPES = ("int32", "int64")
-_COUNTING_TYPES = ("float32", "float64", *_ID_TYPES)
+_FLOAT_TYPES = ("float32", "float64")
+_COUNTING_TYPES = (*_FLOAT_TYPES, *_ID_TYPES)
 
 
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
@@ -47,32 +50,52 @@ def _look_up_rows(node: Node, edit: Transaction, facts: Facts) -> None:
     is_joined = x.op == "ConcatV2" and sizes_of(x.inputs[-1]) in ((1,), (-1,))
     parts = list(x.inputs[:-1]) if is_joined else [x]
     found = {index: hot for index, part in enumerate(parts) if (hot := _Hot.of(part, facts))}
+    if not found:
+        raise Decline("it multiplies no one-hots")
+    matrix = _checked_weights(node, facts)
+    has_twin = facts.storage.has_twin(weights) and not facts.storage.is_negligible(matrix.nbytes)
+    stays_whole = has_twin or weights.has_other_consumers
+    found = {at: hot for at, hot in found.items() if not stays_whole or hot.needs_no_zeros(facts)}
     alike = Counter(hot.kind for hot in found.values())
-    hots = {index: hot for index, hot in found.items() if hot.pays_among(alike[hot.kind])}
+    hots = {at: hot for at, hot in found.items() if hot.pays_among(alike[hot.kind])}
     if not hots or not pays(sum(hot.depth for hot in hots.values()), _LEAST_COLUMNS):
-        raise Decline("it does not multiply one-hots that are wide enough")
-    if x.has_other_consumers or weights.has_other_consumers or node.attrs["transpose_a"]:
-        raise Decline("the one-hots are transposed, or they or the weights are needed elsewhere")
-    if weights.constant is None or x.dtype.name not in ("float32", "float64"):
+        raise Decline("the one-hots that can be looked up are not wide enough")
+    rows = _rows_of_each(parts, len(matrix))
+    rest = [at for at in range(len(parts)) if at not in hots]
+    rest_rows = np.array([row for at in rest for row in rows[at]], np.int32)
+    rest_weights: Array | Expr = matrix[rest_rows]
+    if not stays_whole:
+        terms = [hot.in_block(matrix[rows[at]], facts) for at, hot in hots.items()]
+    elif node.attrs["transpose_b"] or not facts.storage.is_negligible(matrix[rest_rows].nbytes):
+        raise Decline("the weights are needed elsewhere, and too many would be stored twice")
+    else:
+        terms = [hot.in_whole(weights, rows[at].start, facts) for at, hot in hots.items()]
+        rest_weights = op.GatherV2(weights, rest_rows, 0)
+    if rest:
+        dense = op.ConcatV2([parts[at] for at in rest], 1) if rest[1:] else parts[rest[0]]
+        terms.append(op.MatMul(dense, rest_weights))
+    absorbed = [x.node] if is_joined else []
+    edit.replace(node, op.AddN(terms) if terms[1:] else terms[0], absorbed=absorbed)
+
+
+def _checked_weights(product: Node, facts: Facts) -> Array:
+    x, weights = product.inputs
+    if x.has_other_consumers or product.attrs["transpose_a"]:
+        raise Decline("the one-hots are transposed, or are needed elsewhere")
+    if weights.constant is None or weights.rank != 2 or x.dtype.name not in _FLOAT_TYPES:
         raise Decline("the weights are no constant of full precision")
     if not facts.ranges.of(weights).is_finite:
         raise Decline("a weight is not finite, so even a zero times it counts")
-    if analysis.has_chosen_weights(node.output) and analysis.feeds_an_edge(node.output):
+    if analysis.has_chosen_weights(product.output) and analysis.feeds_an_edge(product.output):
         raise Decline("its sums may be exact, and something depends on their last bit")
-    blocks = _blocks(weights.array.T if node.attrs["transpose_b"] else weights.array, parts)
-    terms = [hot.times(blocks[index], facts) for index, hot in hots.items()]
-    if rest := [index for index in range(len(parts)) if index not in hots]:
-        dense = op.ConcatV2([parts[i] for i in rest], 1) if len(rest) > 1 else parts[rest[0]]
-        terms.append(op.MatMul(dense, np.concatenate([blocks[index] for index in rest])))
-    absorbed = [x.node] if is_joined else []
-    edit.replace(node, op.AddN(terms) if len(terms) > 1 else terms[0], absorbed=absorbed)
+    return weights.array.T if product.attrs["transpose_b"] else weights.array
 
 
-def _blocks(weights: Array, parts: list[Value]) -> list[Array]:
+def _rows_of_each(parts: list[Value], total: int) -> list[range]:
     widths = [width for part in parts if (width := _width(part))]
-    if len(widths) < len(parts) or weights.ndim != 2 or sum(widths) != len(weights):
+    if len(widths) < len(parts) or sum(widths) != total:
         raise Decline("the width of a part is not known")
-    return np.split(weights, np.cumsum(widths)[:-1])
+    return [range(*ends) for ends in pairwise(accumulate(widths, initial=0))]
 
 
 def _width(matrix: Value) -> int | None:
@@ -110,23 +133,44 @@ class _Hot:
         share = 1 / 4 if alike >= _MANY and self.per_row == 1 else 1
         return pays(self.depth, _LEAST_DEPTH * share * (2 if self.sparse else self.per_row))
 
-    def times(self, weights: Array, facts: Facts) -> Expr:
-        """An id that may be outside finds a row of zeros, before or after the weights."""
-        found = facts.ranges.of(self.ids)
+    def needs_no_zeros(self, facts: Facts) -> bool:
+        """A sparse tensor can lose its negative ids instead."""
+        return facts.ranges.of(self.ids).is_within(-inf if self.sparse else 0, self.depth - 1)
+
+    def in_block(self, weights: Array, facts: Facts) -> Expr:
+        """An id that may be outside finds a row of zeros, before or after its own weights."""
+        found, ids = facts.ranges.of(self.ids), self._flat_ids(facts)
         below, above = int(found.low < 0), int(found.high >= self.depth)
-        table = np.pad(weights, [(below, above), (0, 0)])
-        source = _plainest(self.ids, facts) if self.per_row == 1 else self.ids
-        ids = op.Reshape(source, [-1]) if self.per_row == 1 and source.rank != 1 else source
         ids = op.Maximum(ids, -1) if found.low < -1 else ids
         ids = op.Minimum(ids, self.depth) if found.high > self.depth else ids
-        ids = op.AddV2(ids, 1) if below else ids
-        if self.sparse:
-            rows, count = rows_of(self.sparse[0]), row_count(*self.sparse, facts)
-            if not facts.item.may_introduce("SparseSegmentSumWithNumSegments", Tsegmentids="int64"):
-                rows = op.Cast(rows, DstT="int32")
-            return op.SparseSegmentSumWithNumSegments(table, ids, rows, count)
-        picked = op.GatherV2(table, ids, 0)
-        return picked if self.per_row == 1 else op.Sum(picked, 1)
+        table = np.pad(weights, [(below, above), (0, 0)])
+        return self._sum(table, op.AddV2(ids, 1) if below else ids, None, facts)
+
+    def in_whole(self, weights: Value, start: int, facts: Facts) -> Expr:
+        ids, kept = self._flat_ids(facts), None
+        if facts.ranges.of(self.ids).low < 0:
+            kept = op.Reshape(op.Where(op.GreaterEqual(ids, 0)), [-1])
+            ids = op.GatherV2(ids, kept, 0)
+        return self._sum(weights, op.AddV2(ids, start), kept, facts)
+
+    def _flat_ids(self, facts: Facts) -> Value | Expr:
+        if self.per_row > 1:
+            return self.ids
+        source = _plainest(self.ids, facts)
+        return source if source.rank == 1 else op.Reshape(source, [-1])
+
+    def _sum(
+        self, table: Array | Value, ids: Value | Expr, kept: Expr | None, facts: Facts
+    ) -> Expr:
+        if not self.sparse:
+            picked = op.GatherV2(table, ids, 0)
+            return picked if self.per_row == 1 else op.Sum(picked, 1)
+        indices, shape = self.sparse
+        rows = rows_of(op.GatherV2(indices, kept, 0) if kept else indices)
+        if not facts.item.may_introduce("SparseSegmentSumWithNumSegments", Tsegmentids="int64"):
+            rows = op.Cast(rows, DstT="int32")
+        count = row_count(indices, shape, facts)
+        return op.SparseSegmentSumWithNumSegments(table, ids, rows, count)
 
 
 def _plainest(ids: Value, facts: Facts) -> Value:
@@ -153,9 +197,8 @@ def _counted(value: Value, facts: Facts) -> _Hot | None:
     hot = _one_hot(value.inputs[0])
     if not hot or hot.ids.rank != 2 or sizes_of(value.inputs[1]) not in ((1,), (-2,)):
         return None
-    if (count := _width(hot.ids)) == 1:
-        return hot
-    if value.op == "Max" or value.dtype.name not in _COUNTING_TYPES:
+    count = _width(hot.ids)
+    if (value.op == "Max" and count != 1) or value.dtype.name not in _COUNTING_TYPES:
         return None
     return _from_sparse(hot, facts) or (_Hot(hot.ids, hot.depth, count) if count else None)
 

@@ -1,6 +1,6 @@
 """Join the parts of a table that training spread over several servers.
 
-How an id finds its part and its row there is not matched: it is run, for every id that can come.
+How an id finds its part and its row there is not matched: it is run, for every id.
 """
 
 import numpy as np
@@ -23,10 +23,31 @@ from tfgraft_passes.features.sweep import Facts
 
 LARGEST_TABLE = 256 << 20
 """In bytes. A joined table is built in memory, and a huge one gains no more than a small one."""
+_STITCHES = ("DynamicStitch", "ParallelDynamicStitch")
 _ARITHMETIC = ops.BROADCASTING | ops.SELECTS | {"Cast"}
 
 
 def _join_parts(node: Node, edit: Transaction, facts: Facts) -> None:
+    """For all the features that share the table at once, so that no part is left."""
+    _, whole = _stitched(node, facts)
+    parts = [each.inputs[0] for each in node.inputs[len(node.inputs) // 2 :]]
+    lookups = {lookup: None for part in parts for lookup in part.node.consumers}
+    stitches = {stitch: None for lookup in lookups for stitch in lookup.consumers}
+    is_needed = any(stitch.op not in _STITCHES for stitch in stitches)
+    if is_needed or any(map(facts.storage.has_twin, parts)):
+        raise Decline("something else needs the parts, so the table would be stored twice")
+    if any(map(facts.anchors.is_in_loop, stitches)):
+        raise Decline("it is in a v1 loop")
+    table = node.graph.add_constant(whole, name=f"{node.name}/table")
+    for stitch in stitches:
+        ids, same = _stitched(stitch, facts)
+        if not np.array_equal(same, whole, equal_nan=whole.dtype.kind == "f"):
+            raise Decline("another feature reads the parts in another order")
+        edit.replace(stitch, op.GatherV2(table, ids, 0), absorbed=lookups)
+
+
+def _stitched(node: Node, facts: Facts) -> tuple[Value, Array]:
+    """The ids, and the table in which they find the same rows."""
     count = len(node.inputs) // 2
     places, lookups = list(node.inputs[:count]), node.inputs[count:]
     if not all(is_row_lookup(each) and each.inputs[0].constant for each in lookups):
@@ -43,12 +64,11 @@ def _join_parts(node: Node, edit: Transaction, facts: Facts) -> None:
         raise Decline("an id may be outside the table")
     if sum(table.nbytes for table in tables) > LARGEST_TABLE:
         raise Decline("the table is too large")
-    known = {ids: Tensor.of(np.arange(found.high + 1), ids.dtype)}
+    known = {ids: Tensor.of(np.arange(sizes.sum()), ids.dtype)}
     parts, rows = (_evaluated(each, known, facts) for each in (part, row))
     if ((parts < 0) | (parts >= count)).any() or ((rows < 0) | (rows >= sizes[parts])).any():
         raise Decline("an id may be outside its part")
-    whole = np.concatenate(tables)[(sizes.cumsum() - sizes)[parts] + rows]
-    edit.replace(node, op.GatherV2(whole, ids, 0), absorbed=[each.node for each in lookups])
+    return ids, np.concatenate(tables)[(sizes.cumsum() - sizes)[parts] + rows]
 
 
 def _partitioned(parts: list[Value]) -> list[Value]:
@@ -90,4 +110,4 @@ def _evaluated(value: Value, known: dict[Value, Tensor], facts: Facts) -> Array:
     return bottom_up(value, _computed_operands, compute, known).array
 
 
-STEPS = ((["DynamicStitch", "ParallelDynamicStitch"], _join_parts),)
+STEPS = ((_STITCHES, _join_parts),)

@@ -17,6 +17,7 @@ from tfgraft_api import (
     needs_relay,
     ops,
 )
+from tfgraft_passes.features.storage import Storage
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Facts:
     ranges: analysis.Ranges
     sizes: SizeReader
     anchors: Anchors
+    storage: Storage
 
 
 Step: TypeAlias = Callable[[Node, Transaction, Facts], None]
@@ -36,7 +38,8 @@ def sweep(item: GrapplerItem, steps: Iterable[tuple[Collection[str], Step]]) -> 
     if item.settings.device != "CPU" or item.settings.portable or item.is_compiled:
         return
     rewriter = Rewriter(item, ROUNDING)
-    facts = Facts(item, analysis.Ranges(), SizeReader(anywhere=True), rewriter.anchors)
+    sizes, storage = SizeReader(anywhere=True), Storage(item.graph.library)
+    facts = Facts(item, analysis.Ranges(), sizes, rewriter.anchors, storage)
     by_op: dict[str, list[Step]] = {}
     for op_types, step in steps:
         for op_type in op_types:

@@ -131,13 +131,31 @@ def test_an_id_outside_a_one_hot_counts_for_nothing():
     ("text", "reason"),
     [
         (ONE_HOT.replace("weights", "float32[64, 3](inf)"), "not finite"),
-        (f"w = Const(weights){ONE_HOT.replace('weights', 'w')}z = Neg(w)", "needed elsewhere"),
+        (f"w = Const(weights){ONE_HOT.replace('weights', 'w')}z = Neg(w)", "can be looked up"),
         (ONE_HOT.replace("64", "8").replace("weights", "random(float32[8, 3])"), "wide enough"),
-        (ONE_HOT.replace("0.0)", "0.5)"), "wide enough"),
+        (ONE_HOT.replace("0.0)", "0.5)"), "no one-hots"),
     ],
 )
 def test_one_hots_that_stay(text, reason):
     assert_declines(one_hots.optimize, text, reason, constants=WEIGHTS)
+
+
+def test_weights_that_another_function_holds_are_stored_once():
+    tables = {f"t{n}": WEIGHTS["weights"] * (n + 2) for n in range(9)}
+    ids = "; ".join(f"i{n} = FloorMod(Placeholder(int32[None]), 64)" for n in range(9))
+    terms = ", ".join(f"GatherV2(t{n}, i{n}, 0)" for n in range(9))
+    text = f"""
+        def other(a: float32):
+            return AddN([a, weights, {", ".join(tables)}])
+        {ids}
+        z = PartitionedCall([Placeholder(float32[64, 3])], f=other, _noinline=True)
+        y = AddN([{terms}]); product = MatMul(OneHot(i0, 64, 1.0, 0.0), weights)
+    """
+    graph = parse_graph(text, tables | WEIGHTS)
+    run_default_passes(graph)
+    held = (node.tensor for each in graph.library.graphs for node in each.find("Const"))
+    assert len({tensor.key for tensor in held if tensor.size > 100}) == 10
+    assert not graph.find("OneHot", "MatMul")
 
 
 def test_rows_are_still_filled_for_entries_that_are_fed():

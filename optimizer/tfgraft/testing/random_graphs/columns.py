@@ -109,7 +109,10 @@ class _Model:
         weights = self._weights(joined.shape[1], 3)
         if rng.random() < 0.05:
             weights[0, 0] = np.inf
+        weights = tf.constant(weights)
         results = [tf.matmul(joined, weights), *([tf.add_n(wide)] if wide else [])]
+        if rng.random() < 0.25:  # Then they must stay whole.
+            results.append(tf.matmul(tf.ones_like(results[0]), weights, transpose_b=True))
         results += [rng.choice([*deep, *wide])] if rng.random() < 0.15 else []
         return [tf.identity(each, f"y{index}") for index, each in enumerate(results)]
 
