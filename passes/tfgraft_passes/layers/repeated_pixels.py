@@ -99,7 +99,11 @@ def _repeated_runs(x: Value) -> list[tuple[Dim, int]] | None:
             return None
         size, *later = before[axis.item() :]
         count = indices.size // size if isinstance(size, int) and size else 0
-        if count and indices.array.tolist() == np.arange(size).repeat(count).tolist():
+        if (
+            count
+            and count * size == indices.size
+            and indices.array.tolist() == [at // count for at in range(indices.size)]
+        ):
             return [(Shape(later).product, count)]
     return None
 

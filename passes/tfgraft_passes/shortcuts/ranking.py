@@ -17,11 +17,15 @@ from tfgraft_api import (
     decline,
     op,
     ops,
+    reachable,
     rule,
 )
 
-_RISING = ("Asinh", "Atan", "Elu", "Erf", "Exp", "Expm1", "Selu", "Sigmoid", "Sinh", "Softplus")
-_RISING += ("Softsign", "Tanh")
+_RISING = (
+    *("Elu", "Erf", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh"),
+    *("Asinh", "Atan", "Exp", "Expm1", "Sinh"),
+)
+_NEARLY_ZERO = 1e-37
 _NO_SUCH_STEP = "no step that keeps the order is computed for it alone"
 
 
@@ -67,6 +71,8 @@ def _operand_in_order(x: Value, axis: int) -> Value | None:
         return x.inputs[0]
     if x.op in ("Softmax", "LogSoftmax"):
         return x.inputs[0] if axis == -1 or axis + 1 == x.rank else None
+    if x.op == "SelectV2":
+        return x.inputs[2] if _only_nudges_zeros(x) else None
     if x.op in ("Log", "Sqrt"):
         return x.inputs[0] if analysis.Ranges().of(x.inputs[0]).low >= 0 else None
     if x.op not in ops.ADDS | {"Sub", "Mul", "RealDiv"} or not (shape := x.shape):
@@ -80,6 +86,20 @@ def _operand_in_order(x: Value, axis: int) -> Value | None:
         if x.op not in ("Mul", "RealDiv") or _is_positive(other):
             return kept
     return None
+
+
+def _only_nudges_zeros(select: Value) -> bool:
+    """Keras puts the tiniest negative number in the place of -0.0."""
+    condition, nudged, x = select.inputs
+    number = nudged.constant
+    if number is None or number.shape or not abs(float(number.array)) < _NEARLY_ZERO:
+        return False
+    tests = reachable([condition], lambda each: each.inputs if each.op == "LogicalAnd" else ())
+    operands = (test.inputs for test in tests if test.op == "Equal")
+    is_zero = any(
+        left is x and right.constant and right.constant.is_all(0) for left, right in operands
+    )
+    return is_zero and x.shape is not None and x.shape == select.shape
 
 
 def _is_positive(value: Value) -> bool:

@@ -14,6 +14,7 @@ from tfgraft_api import Dim, Expr, Node, Shape, Value, again, analysis, op, ops
 USUAL_LENGTH = 64
 """What an axis of unknown size is taken to have, in judging whether a shortcut pays."""
 OPS = ("StridedSlice", "Slice", "Split", "SplitV", "Unpack", "Gather", "GatherV2", "GatherNd")
+_LONGEST = 2**31 - 1
 _AT_MOST_ONE = (slice(0, 1, 1), slice(None, 1, 1), slice(-1, None, 1))
 
 Operand: TypeAlias = Value | Expr
@@ -172,7 +173,7 @@ def _gathered(node: Node, shape: Shape, spell: Spell) -> Iterator[Selection]:
         return
     batch = node.attrs.get("batch_dims", 0)
     is_plain = node.op != "GatherNd" and not batch
-    if is_plain and given.constant and not given.shape and given.array >= 0:
+    if is_plain and given.constant and not given.shape and 0 <= given.array < _LONGEST:
         yield _one(node.output, shape, axes[0], given.array.item(), axes[0], _as_it_is)
         return
     read = Shape(result[axes.start : len(result) - len(shape) + axes.stop])

@@ -268,8 +268,8 @@ class SingleRows:
             blocks = _traded(form.blocks, span.outer, outer)
             if (spelled := self._spelled(blocks, reshaped)) is None:
                 return None
-            old = _quotient(before[form.axis], span.outer * span.size)
-            run = _traded(form.run, old, _quotient(after[axis], outer * span.size))
+            old = analysis.quotient(before[form.axis], span.outer * span.size)
+            run = _traded(form.run, old, analysis.quotient(after[axis], outer * span.size))
             moved = replace(form, axis=axis, span=replace(span, outer=outer), run=run)
             return replace(moved, blocks=blocks, spelled_blocks=spelled)
         return None
@@ -280,7 +280,7 @@ class SingleRows:
         if node.op == "Reshape" and all(isinstance(size, int) and size for size in others):
             target = op.Pack(*others)
         else:
-            rest = _quotient(shape[form.axis], form.span.size)
+            rest = analysis.quotient(shape[form.axis], form.span.size)
             sizes = [self._spelled(s, node.output) for s in _with_size(shape, form.axis, rest or 0)]
             if not rest or any(size is None for size in sizes):
                 return None
@@ -308,7 +308,7 @@ def _result(
     sources = frozenset(source for form in forms.values() for source in form.sources)
     if (size := _size(value, axis)) is None:
         return None
-    fitting = (f for f in forms.values() if _quotient(size, f.span.outer * f.span.size))
+    fitting = (f for f in forms.values() if analysis.quotient(size, f.span.outer * f.span.size))
     form = next(fitting, None) or replace(
         next(iter(forms.values())), span=Span(size, size_of(once, axis))
     )
@@ -326,21 +326,14 @@ def _may_split(product: Node, repeat: Array) -> bool:
 def _places(earlier: Shape, size: Dim, shape: Shape) -> Iterator[tuple[int, Dim]]:
     """The axis of a reshaped tensor that holds a factor, and how much of that axis precedes it."""
     for axis, whole in enumerate(shape):
-        outer = _quotient(earlier.product, Shape(shape[:axis]).product)
-        if outer and _quotient(whole, outer * size):
+        outer = analysis.quotient(earlier.product, Shape(shape[:axis]).product)
+        if outer and analysis.quotient(whole, outer * size):
             yield axis, outer
-
-
-def _quotient(size: Dim, divisor: Dim) -> Dim | None:
-    (number, symbols), (by, by_symbols) = (analysis.factorize([each]) for each in (size, divisor))
-    if not by or number % by or by_symbols - symbols:
-        return None
-    return Shape([number // by, *(symbols - by_symbols).elements()]).product
 
 
 def _traded(size: Dim, old: Dim | None, new: Dim | None) -> Dim:
     """The size with one factor in the place of another."""
-    rest = old and _quotient(size, old)
+    rest = old and analysis.quotient(size, old)
     return rest * new if rest and new else Symbol()
 
 

@@ -12,6 +12,12 @@ def ranks(before, after):
     return rewrites(rank_before_rising_step, X + before, after)
 
 
+def nudged(test, number):
+    """As `keras.ops.argmax` is spelled."""
+    is_zero = f"LogicalAnd({test}(p, 0.0), Less(Bitcast(p, type=int32), 0))"
+    return f"p = Softmax(x); y = ArgMax(SelectV2({is_zero}, float32({number}), p), 2)"
+
+
 def stays(text):
     return declines(rank_before_rising_step, X + text, "keeps the order")
 
@@ -25,6 +31,9 @@ EXAMPLES = [
         X + "y = ArgMax(Transpose(x, [2, 0, 1]), 0)",
     ),
     ranks("y = ArgMax(Mul(x, 0.5), 2)", GUARDED + "y = ArgMax(g, 2)"),
+    ranks(nudged("Equal", "-1e-38"), GUARDED + "y = ArgMax(g, 2)"),
+    stays(nudged("Equal", "-1.0")),
+    stays(nudged("Greater", "-1e-38")),
     stays("y = ArgMax(Softmax(x), 1)"),
     stays("y = ArgMax(Reshape(Softmax(x), [2, 12]), 1)"),
     stays("p = Softmax(x); y = ArgMax(p, 2); z = Max(p, 2)"),
