@@ -22,6 +22,7 @@ from tfgraft_api import (
 from tfgraft_passes.layers.layer import is_precise, is_shared
 
 _MOST_TERMS = 64
+_DETOURS = ("StopGradient", "SquaredDifference")
 
 
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
@@ -32,7 +33,7 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
         if found.output.op in ops.FUSED_BATCH_NORMS:
             with rewriter.transaction(found.output.node) as edit:
                 edit.replace(*_on_the_results_axes(found), absorbed=found.nodes)
-    for found in (norm for norm in norms if norm.mean):
+    for found in filter(_may_be_long, norms):
         # The variance comes first, since the other step may replace the output's node.
         for shorten in (_variance_of_the_centered, _center_before_scaling):
             with rewriter.transaction(found.output.node) as edit:
@@ -42,6 +43,17 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
                 if change := shorten(norm):
                     old, new = change
                     edit.replace(old, new, absorbed=norm.nodes[: norm.nodes.index(old)])
+
+
+def _may_be_long(norm: analysis.Norm) -> bool:
+    """A quick test, since each round meets every norm again."""
+    is_roundabout = any(node.op in (*_DETOURS, "Maximum") for node in norm.nodes)
+    return bool(norm.mean and (is_roundabout or _scaled_uncentered(norm)))
+
+
+def _scaled_uncentered(norm: analysis.Norm) -> Value | None:
+    products = (node for node in norm.nodes if node.op == "Mul" and len(set(node.inputs)) > 1)
+    return next((node.output for node in products if norm.x in node.inputs), None)
 
 
 def _on_the_results_axes(fused: analysis.Norm) -> tuple[Node, Expr]:
@@ -67,7 +79,7 @@ def _variance_of_the_centered(norm: analysis.Norm) -> tuple[Node, Expr] | None:
     if is_corrected and (norm.variance.op != "Maximum" or len(means) < 3):
         return None  # A difference of two moments has errors of its own, which would change.
     keeps_correction = is_corrected and not _needs_no_correction(norm)
-    is_long = any(node.op in ("StopGradient", "SquaredDifference") for node in inner)
+    is_long = any(node.op in _DETOURS for node in inner)
     if not is_long and is_corrected == keeps_correction:
         return None
     if is_shared(
@@ -84,8 +96,7 @@ def _variance_of_the_centered(norm: analysis.Norm) -> tuple[Node, Expr] | None:
 
 def _center_before_scaling(norm: analysis.Norm) -> tuple[Node, Expr] | None:
     """x * f + (beta - mean * f), where f = spread * gamma is as large as x."""
-    products = (node for node in norm.nodes if node.op == "Mul" and len(set(node.inputs)) > 1)
-    scaled = next((node.output for node in products if norm.x in node.inputs), None)
+    scaled = _scaled_uncentered(norm)
     spread = next((node.output for node in norm.nodes if node.op == "Rsqrt"), None)
     if scaled is None or spread is None:
         return None

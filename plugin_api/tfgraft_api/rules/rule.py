@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from tfgraft_api.accuracy import KINDS, Promise
 from tfgraft_api.graph.node import Node
@@ -64,6 +64,9 @@ class Rule:
     @cached_property
     def routes(self) -> set[Route]:
         return set(routes_in(self.patterns[0]))
+
+    def __add__(self, other: object) -> NoReturn:
+        raise misuse(f"sets add, and single rules do not: write RuleSet({self.name}, ...)")
 
     def __repr__(self) -> str:
         return f"<rule {self.name}>"

@@ -44,9 +44,6 @@ class RuleSet:
     def __add__(self, other: Rule | RuleSet) -> RuleSet:
         return RuleSet(self, other)
 
-    def __radd__(self, other: Rule) -> RuleSet:
-        return RuleSet(other, self)
-
     def __iter__(self) -> Iterator[Rule]:
         return iter(self.rules)
 

@@ -62,7 +62,7 @@ def test_an_inner_node_that_stays_is_still_rewritten():
 def test_of_equally_long_matches_the_earlier_rule_wins():
     other = rule(chain("Exp"), accuracy=EXACT)(lambda x: op.AcmeOther(x, T=x.dtype))
     after = X + typed("y = AcmeOther(x)")
-    assert_rewrites(other + RuleSet(fusion("Exp")), X + "y = Exp(x)", after, run=False)
+    assert_rewrites(RuleSet(other, fusion("Exp")), X + "y = Exp(x)", after, run=False)
 
 
 @pytest.mark.parametrize(

@@ -238,6 +238,7 @@ def defined(pattern, rewrite=lambda: 0):
         (lambda: defined(op.Neg("x"), lambda y=None: 0), "'y' is no capture"),
         (lambda: op.Neg("x") | op.Abs("x"), "no operators"),
         (lambda: 2 * const("c"), "no operators"),
+        (lambda: swish + reshape, r"write RuleSet\(swish"),
         (lambda: op[3], "names of ops"),
         (lambda: op[[]], "names of ops"),
         (lambda: op.Split(0, "x")[-1], "numbered from 0"),
