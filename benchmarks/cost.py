@@ -12,20 +12,12 @@ from pathlib import Path
 
 import psutil
 
-_PACKAGES = ("optimizer", "passes", "plugin_api")
 _INTERVAL = 0.1
 
 
-def of_command(
-    model: Path, out: Path, source: Path | None = None, flags: Sequence[object] = ()
-) -> tuple[float, int]:
-    """CPU seconds, and the most bytes that all its processes held at once.
-
-    `source` is a checkout to run in place of the installed tfgraft.
-    """
-    path = {"PYTHONPATH": os.pathsep.join(str(source / p) for p in _PACKAGES)} if source else {}
-    # With oneDNN, the result of 0.1.0 is wrong for a BERT, and it spends its time on finding why.
-    environment = os.environ | path | {"TF_ENABLE_ONEDNN_OPTS": "0"}
+def of_command(model: Path, out: Path, flags: Sequence[object] = ()) -> tuple[float, int]:
+    """CPU seconds, and the most bytes that all its processes held at once."""
+    environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"}  # The default depends on the CPU.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package is compiled once.
     command = [sys.executable, "-m", "tfgraft", "optimize", model, out, "--json", *flags]
     seconds: dict[int, float] = {}
@@ -39,7 +31,7 @@ def of_command(
                 peak = max(peak, sum(each.memory_info().rss for each in processes))
             time.sleep(_INTERVAL)
         if run.returncode:
-            raise RuntimeError(f"tfgraft from {source or 'this checkout'} fails on {model}")
+            raise RuntimeError(f"tfgraft fails on {model}")
         report.seek(0)
         if (status := json.load(report)["verification"]["status"]) != "verified":
             raise RuntimeError(f"{model} is {status}")

@@ -18,7 +18,7 @@ PEERS = {GRAPPLER: tools.frozen_grappler, "OFI": tools.frozen_for_inference, "TF
 _MEMORY_ALLOWANCE = 200_000_000
 _STARTS = 3
 _BATCHES = (1, 8, 32)
-_COST_SECONDS = 200
+_COST_SECONDS = 100
 
 Row = dict[str, float | None]
 """Apart from milliseconds and seconds, every figure is a ratio within this run."""
@@ -71,17 +71,13 @@ def measure_peers(name: str, folder: Folder) -> Row:
 
 
 def measure_cost(name: str, folder: Folder) -> Row:
-    """The command with default settings, verification included, against that of 0.1.0."""
-    original, first_release = folder.model(name), folder.first_release()
-    ours, old, deadline = [], [], time.monotonic() + _COST_SECONDS
-    while not ours or time.monotonic() < deadline:
-        ours.append(cost.of_command(original, folder.result(name, OURS)))
-        old.append(cost.of_command(original, folder.result(name, "0.1.0"), first_release))
+    """The command with default settings, verification included."""
+    original, runs, deadline = folder.model(name), [], time.monotonic() + _COST_SECONDS
+    while not runs or time.monotonic() < deadline:
+        runs.append(cost.of_command(original, folder.result(name, OURS)))
     return {
-        "CPU seconds": min(ours)[0],
-        "0.1.0's": min(old)[0],  # The least disturbed run of each.
-        "ratio": min(ours)[0] / min(old)[0],
-        "peak GB": max(peak for _, peak in ours) / 1e9,
+        "CPU seconds": min(runs)[0],  # The least disturbed run.
+        "peak GB": max(peak for _, peak in runs) / 1e9,
     }
 
 

@@ -1,10 +1,8 @@
 """What is measured, and where its files are."""
 
-import io
 import os
 import shutil
 import subprocess
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,7 +40,6 @@ NOTHING_TO_SKIP = (
     "ranker.distinct",
 )
 _SEEDED = ("padded_encoder", "padded_lstm", "ranker", "tiled_ranker", "feature_columns", "unet")
-_FIRST_RELEASE = "5232b63"
 
 
 @dataclass(frozen=True)
@@ -79,13 +76,6 @@ class Folder:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         return folder / "model"
-
-    def first_release(self) -> Path:
-        """The source of 0.1.0, from this clone's history."""
-        archive = subprocess.check_output(["git", "archive", _FIRST_RELEASE])
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(path := self.results / "first-release", filter="data")
-        return path
 
 
 def _build(name: str, path: Path) -> None:
