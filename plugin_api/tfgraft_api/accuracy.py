@@ -20,8 +20,11 @@ class Accuracy(IntEnum):
 
 
 EXACT = Accuracy.EXACT
+"""Short for `Accuracy.EXACT`."""
 ROUNDING = Accuracy.ROUNDING
+"""Short for `Accuracy.ROUNDING`."""
 FAST_MATH = Accuracy.FAST_MATH
+"""Short for `Accuracy.FAST_MATH`."""
 
 LossMeasure: TypeAlias = Literal["largest", "rms", "cosine", "top1"]
 _MEASURES: tuple[LossMeasure, ...] = get_args(LossMeasure)
@@ -39,6 +42,7 @@ class Lossy:
     """
 
     tolerance: float
+    """The most that an output may differ, in that measure."""
     measure: LossMeasure = "largest"
 
     def __post_init__(self) -> None:

@@ -26,11 +26,16 @@ if TYPE_CHECKING:
     from tfgraft_api.rules.region import Region
 
 RegionEdit: TypeAlias = "Callable[[Region, GrapplerItem], None]"
+"""A function `edit(region, item)`, for `choose_edit`."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What the user asked of this run."""
+    """What the user asked of this run. The rewriter obeys it by itself.
+
+    `device` is the type that the result is for, and `accuracy` the loosest that is allowed.
+    `portable`, `drop_padding`, `tune` and `xla` are the flags of those names.
+    """
 
     device: str = "CPU"
     accuracy: Accuracy = Accuracy.ROUNDING
@@ -45,7 +50,9 @@ class GrapplerItem(ABC):
 
     def __init__(self, graph: Graph, settings: Settings) -> None:
         self.graph = graph
+        """The graph in hand."""
         self.settings = settings
+        """The run's `Settings`."""
         self._target = (PortableTarget if settings.portable else Target)(graph)
 
     def for_graph(self, graph: Graph) -> GrapplerItem:
@@ -68,6 +75,7 @@ class GrapplerItem(ABC):
 
     @property
     def feed_nodes(self) -> list[str]:
+        """The inputs, likewise. In a function, the two are its `_Retval` and `_Arg` nodes."""
         if function := self.graph.function:
             return [node.name for node in function.arguments]
         return list(self.graph.interface.feeds)
@@ -84,6 +92,7 @@ class GrapplerItem(ABC):
         return OpDef.FromString(found.SerializeToString())
 
     def look_up_function(self, name: str) -> Function:
+        """The `Function` of that name."""
         library = self.graph.library
         if function := library.get(name):
             return function
@@ -115,7 +124,12 @@ class GrapplerItem(ABC):
         include_input_tensor_values: bool = False,
         include_output_tensor_values: bool = False,
     ) -> GraphProperties:
-        """Run `TF_InferStatically` on the graph as it is now."""
+        """Run `TF_InferStatically` on the graph as it is now, for its `GraphProperties`.
+
+        Unlike `value.shape`, it sets no guard: what you assume of the feeds is your promise.
+        Without `assume_valid_feeds`, the shapes of fed tensors and of calls are unknown. The output
+        of an unregistered op always is, and so is a fed tensor's value.
+        """
 
     @abstractmethod
     def evaluate(self, node: Node, inputs: Sequence[Tensor], max_bytes: int) -> list[Tensor] | None:

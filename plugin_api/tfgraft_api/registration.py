@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tfgraft_api.item import GrapplerItem
 
 API_VERSION = (0, 0, 1)
+"""The version of TensorFlow's plugin API: `GO_MAJOR`, `GO_MINOR` and `GO_PATCH`."""
 ANY_DEVICE = "*"
 """The `device_type` of a plugin that runs whatever the device."""
 
@@ -23,10 +24,11 @@ TP_OPTIMIZER_STRUCT_SIZE = 40
 TP_OPTIMIZER_CONFIGS_STRUCT_SIZE = 92
 
 OptimizeFunc: TypeAlias = "Callable[[Any, Graph, GrapplerItem], GraphDef | None]"
+"""`(state, graph, item)`. It edits the graph and returns None, or returns a new `GraphDef`."""
 
 
 class TriState(IntEnum):
-    """`TF_TriState`. `DEFAULT` and `ON` both mean "no objection"."""
+    """`TF_TriState`. `OFF` is a veto, while `DEFAULT` and `ON` both mean "no objection"."""
 
     DEFAULT = 0
     OFF = 1
@@ -55,7 +57,11 @@ class Stage(IntEnum):
 
 @dataclass(slots=True)
 class OptimizerConfigs:
-    """`TP_OptimizerConfigs`: a plugin's vetoes of built-in passes, in TensorFlow's order."""
+    """`TP_OptimizerConfigs`: a plugin's vetoes of built-in passes, in TensorFlow's order.
+
+    It has TensorFlow's 19 fields, such as `remapping`, and a `struct_size`. `disable_model_pruning`
+    is the reverse of the others: `ON` stops pruning.
+    """
 
     struct_size: int = TP_OPTIMIZER_CONFIGS_STRUCT_SIZE
     disable_model_pruning: TriState = TriState.DEFAULT
@@ -93,7 +99,11 @@ CONFIG_FIELDS: tuple[str, ...] = tuple(OptimizerConfigs.__dataclass_fields__)[1:
 
 @dataclass(slots=True)
 class Optimizer:
-    """`TP_Optimizer`. What `create_func` returns is the first argument of the other two."""
+    """`TP_Optimizer`. What `create_func` returns is the first argument of the other two.
+
+    `optimize_func` is required, and `destroy_func` is if there is a `create_func`. `struct_size`
+    comes filled in.
+    """
 
     struct_size: int = TP_OPTIMIZER_STRUCT_SIZE
     create_func: Callable[[], Any] | None = None
@@ -103,7 +113,12 @@ class Optimizer:
 
 @dataclass(slots=True)
 class OptimizerRegistrationParams:
-    """`TP_OptimizerRegistrationParams`: what a plugin's `init_graph` fills in."""
+    """`TP_OptimizerRegistrationParams`: what a plugin's `init_graph` fills in.
+
+    `device_type` and the `optimizer` are required. `stage` says when it runs, and
+    `optimizer_configs` turns off built-in passes. `struct_size`, `major_version`, `minor_version`
+    and `patch_version` come filled in.
+    """
 
     struct_size: int = TP_OPTIMIZER_REGISTRATION_PARAMS_STRUCT_SIZE
     major_version: int = API_VERSION[0]
@@ -124,3 +139,4 @@ class OptimizerRegistrationParams:
 
 
 InitGraph: TypeAlias = Callable[[OptimizerRegistrationParams], None]
+"""A plugin: a function that fills in its `OptimizerRegistrationParams`."""

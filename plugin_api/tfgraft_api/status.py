@@ -4,7 +4,8 @@ from enum import IntEnum
 
 
 class Code(IntEnum):
-    """The values of `TF_Code`."""
+    """The values of `TF_Code`, such as `FAILED_PRECONDITION`. From a plugin, `ABORTED` means "no
+    change"."""
 
     OK = 0
     CANCELLED = 1
@@ -26,7 +27,8 @@ class Code(IntEnum):
 
 
 class StatusError(Exception):
-    """The twin of a `TF_Status` that is not OK. Every error that tfgraft raises is one."""
+    """Every error that tfgraft raises: a `TF_Status` that is not OK, with a `code` and a
+    `message`."""
 
     def __init__(self, code: Code, message: str) -> None:
         super().__init__(code, message)

@@ -1,21 +1,40 @@
-"""The plugin manual names all that `tfgraft_api` exports."""
+"""The API reference is current, and covers all that is exported."""
 
 import re
-from pathlib import Path
+from importlib import import_module
+from inspect import ismodule
 
-import tfgraft_api
+import pytest
 
-DOCS = Path(__file__).parents[2] / "docs"
-PAGES = ("plugins.md", "graph-api.md", "ranges.md", "shapes.md", "vendors.md")
+from tools.write_api_reference import PAGE, SECTIONS, entries, render
 
-
-def documented_names():
-    """The words in the pages' code spans, without those that only name an argument."""
-    text = "".join((DOCS / page).read_text() for page in PAGES)
-    prose = re.sub(r"^```.*?^```", "", text, flags=re.MULTILINE | re.DOTALL)
-    spans = (re.sub(r"\([^()]*\)|\w+=\S*", "", code) for code in re.findall(r"`([^`]+)`", prose))
-    return {word for code in spans for word in re.findall(r"\w+", code)}
+ENTRIES = [
+    (section["module"], *entry) for section in SECTIONS.values() for entry in entries(section)
+]
 
 
-def test_every_exported_name_is_documented():
-    assert {*tfgraft_api.__all__, *tfgraft_api.analysis.__all__} - documented_names() == set()
+def names_in(module):
+    return {owner.name for home, owner, _ in ENTRIES if home == module}
+
+
+def test_the_page_is_current():
+    assert PAGE.read_text() == render(), "run tools/write_api_reference.py"
+
+
+@pytest.mark.parametrize(
+    "name", ["tfgraft", "tfgraft.testing", "tfgraft_api", "tfgraft_api.analysis"]
+)
+def test_it_lists_just_what_is_exported(name):
+    module = import_module(name)
+    assert names_in(name) == {
+        each for each in module.__all__ if not ismodule(getattr(module, each))
+    }
+
+
+def test_every_public_name_has_a_docstring():
+    """A member may be described in its class's docstring instead, in a code span."""
+    bare = [owner.name for _, owner, _ in ENTRIES if not owner.text]
+    for _, owner, members in ENTRIES:
+        described = re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", owner.text)))
+        bare += [f"{owner.name}.{m.name}" for m in members if not (m.text or m.name in described)]
+    assert bare == []

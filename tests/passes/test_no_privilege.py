@@ -1,4 +1,4 @@
-"""The built-in passes may use what the plugin manual lists, and nothing else of the API."""
+"""The built-in passes may use what the API reference lists, and nothing else of the API."""
 
 import ast
 import inspect
@@ -10,11 +10,13 @@ import pytest
 
 import tfgraft_api
 import tfgraft_passes
-from tests.api.test_reference import documented_names
+from tests.api.test_reference import ENTRIES, names_in
 from tfgraft_api import analysis, calls, ops
 
 PACKAGES = {*sys.stdlib_module_names, "ml_dtypes", "networkx", "numpy", "tensorflow"}
-DOCUMENTED = documented_names()
+PUBLIC_MEMBERS = {
+    member.name for home, _, members in ENTRIES if "tfgraft_api" in home for member in members
+}
 
 
 def members_of(owner):
@@ -39,9 +41,9 @@ def is_allowed(node):
         case ast.Attribute(value=ast.Name(id="self" | "np")):
             return True
         case ast.Attribute(value=ast.Name(id=owner), attr=name) if owner in MODULES:
-            return name in DOCUMENTED
+            return name in names_in(MODULES[owner].__name__)
         case ast.Attribute(attr=name):
-            return name in DOCUMENTED or name not in MEMBERS or name.endswith("__")
+            return name in PUBLIC_MEMBERS or name not in MEMBERS or name.endswith("__")
     return not (isinstance(node, ast.Name) and node.id in ("getattr", "vars", "__import__"))
 
 
@@ -49,7 +51,7 @@ def privileges(source):
     return [ast.unparse(node) for node in ast.walk(ast.parse(source)) if not is_allowed(node)]
 
 
-def test_passes_use_only_what_the_manual_lists():
+def test_passes_use_only_what_the_reference_lists():
     paths = Path(tfgraft_passes.__file__).parent.rglob("*.py")
     assert [f"{path.name}: {use}" for path in paths for use in privileges(path.read_text())] == []
 

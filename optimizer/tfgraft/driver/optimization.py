@@ -48,6 +48,7 @@ class Optimization:
     """What a run leaves."""
 
     report: Report
+    """The run's `Report`."""
     original: StoredModel = field(repr=False)
     written: StoredModel = field(repr=False)
     events: list[Event] = field(repr=False)

@@ -41,6 +41,13 @@ class ModelStatistics:
 
 @dataclass(frozen=True)
 class Report:
+    """What one run did, and what it gained.
+
+    `before` and `after` each have a model's `nodes`, `functions`, `bytes` and counts of `ops`.
+    `frozen_variables` and `dropped_functions` are names, `notes` are the summary's remarks, and
+    `seconds` is how long the run took.
+    """
+
     before: ModelStatistics
     after: ModelStatistics
     passes: list[PassReport]
@@ -56,12 +63,16 @@ class Report:
     libraries: list[str]
     """Compiled plugins whose kernels the result needs."""
     tuning: list[Decision]
+    """Each part that `--tune` considered, with its timings."""
     contest: FinalComparison | None
     """How tuning ended. None without `--tune`."""
     verification: Verification | None
     """None if it was turned off."""
     speed: Speed | None
+    """The `latency`, `start_up` and `mix` as in a `Benchmark`, and the share of
+    `skipped_arithmetic`. None if the models were not timed."""
     why_not_timed: str | None
+    """The reason, if timing was tried and gave no `speed`."""
     notes: list[str]
     seconds: float
     explanations: list[Explanation] = field(default_factory=list)

@@ -20,6 +20,8 @@ from tfgraft_api.validation import check_callback, validate
 
 @dataclass(frozen=True, eq=False)
 class Plugin:
+    """A registered plugin: its `name`, and the `params` that its `init_graph` filled in."""
+
     name: str
     origin: str
     params: OptimizerRegistrationParams

@@ -26,7 +26,12 @@ P = ParamSpec("P")
 
 @dataclass(frozen=True)
 class Result(Optimization):
-    """An optimized model, with its report."""
+    """An optimized model, with its report.
+
+    Its `original` and `written` are the two models as stored, each with its `meta_graphs`. It keeps
+    the model in a temporary folder, with one file open, for as long as it lives. It can be pickled,
+    and survives a fork.
+    """
 
     @property
     def graph_def(self) -> GraphDef:
@@ -64,7 +69,12 @@ def _taking(options: Callable[P, Options]) -> _Optimize[P]:
     """Gives `optimize` the keywords of `Options`, for type checkers too."""
 
     def optimize(model: Source, *args: P.args, **keywords: P.kwargs) -> Result:
-        """Optimize a model, in memory or at a path. The keywords follow the command's flags."""
+        """Optimize a model, in memory or at a path. The keywords follow the command's flags.
+
+        The model is a path, a `GraphDef`, a Keras model, a `tf.Module` or a function, and is not
+        modified. Several threads may call this at once. It changes no setting of the process, but
+        it runs TensorFlow ops, so set TensorFlow's threads and visible devices first.
+        """
         done = run(read_model(model), options(*args, **keywords), draw=render_page)
         return Result(**{each.name: getattr(done, each.name) for each in fields(done)})
 

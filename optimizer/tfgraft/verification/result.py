@@ -84,11 +84,17 @@ class Unchecked:
 
 @dataclass(frozen=True)
 class Verification(PlainData):
+    """The verdict on two models."""
+
     status: Status
+    """Equal to "verified", "mismatch" or "not verified"."""
     summary: str
     """One line for people: what was compared, what differs, or why nothing could be compared."""
     outputs: tuple[OutputCheck, ...] = ()
+    """For each, its `name`, whether it `matches`, and its worst `absolute_error` and
+    `relative_error`. After a lossy pass, also its `rms_error`, `cosine` and `top1_agreement`."""
     unchecked: tuple[Unchecked, ...] = ()
+    """What could not be compared, each with a `name` and a `reason`."""
     problems: tuple[str, ...] = ()
     """Each way in which the models differ. Empty unless the status is a mismatch."""
     advice: str | None = None
@@ -102,6 +108,7 @@ class Verification(PlainData):
     earlier: Verification | None = None
     """Of the graph before a lossy pass, or before a plugin whose ops cannot be run here."""
     metric: MetricCheck | None = None
+    """What the user's `metric` gave for the `original` and for the `result`."""
 
     @property
     def loss(self) -> float:

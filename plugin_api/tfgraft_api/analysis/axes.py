@@ -39,11 +39,12 @@ class Position(NamedTuple):
 
     @property
     def fills_its_axis(self) -> bool:
+        """Whether `outer` and `inner` are both 1."""
         return self.outer == self.inner == 1
 
 
 class Crossing(NamedTuple):
-    """What one node does to an axis."""
+    """What one node does to an axis: its `role` there."""
 
     role: Role
     places: dict[int, Position]
@@ -52,17 +53,18 @@ class Crossing(NamedTuple):
 
 @dataclass
 class Track:
-    """The nodes that keep the positions along one axis apart, and where that axis is in each."""
+    """The `nodes` that keep the positions along an axis of one `size` apart."""
 
     size: Dim
     positions: dict[Value, Position]
+    """Where the axis is in each value."""
     nodes: dict[Node, None] = field(default_factory=dict)
     operands: set[Operand] = field(default_factory=set)
     """Those of the nodes' operands that have the axis. The others are needed whole."""
 
     @property
     def inputs(self) -> dict[Operand, Position]:
-        """Where the axis comes in from other nodes."""
+        """Where the axis comes in from other nodes: its position for each `(node, index)`."""
         found = ((node, index, v) for node in self.nodes for index, v in enumerate(node.inputs))
         return {
             (node, index): self.positions[value]
@@ -78,7 +80,7 @@ class Track:
 
 
 def axis_map(node: Node) -> AxisMap | None:
-    """None for an op that has none, for a fed node, and where a rank that it needs is unknown."""
+    """The node's `AxisMap`. None if its op has none, if it is fed, or if a rank is unknown."""
     if node.op in MAPPERS:
         return MAPPERS[node.op](node) if node.is_pure else None
     return _through(node, functions) if (functions := bodies.functions_of(node)) else None

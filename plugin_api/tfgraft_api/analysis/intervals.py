@@ -18,7 +18,11 @@ _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 3
 
 @dataclass(frozen=True)
 class Range:
-    """Every element is between `low` and `high`, or is NaN if it may be. False is 0, True is 1."""
+    """Every element is from `low` to `high`, or is NaN if it `may_be_nan`.
+
+    The bounds may be infinite. False is 0, and True is 1. `number in range` says whether an element
+    may be that number.
+    """
 
     low: float
     high: float
@@ -26,6 +30,7 @@ class Range:
 
     @classmethod
     def of(cls, tensor: Tensor) -> Range:
+        """That of a constant."""
         anything = any_of_type(tensor.dtype)
         if not tensor.size or not is_ordered(tensor.dtype):
             return anything
@@ -40,6 +45,7 @@ class Range:
 
     @property
     def is_finite(self) -> bool:
+        """Whether every element is sure to be a finite number."""
         return not self.may_be_nan and -inf < self.low and self.high < inf
 
     def __contains__(self, number: float) -> bool:

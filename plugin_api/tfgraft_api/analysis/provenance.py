@@ -15,7 +15,7 @@ from tfgraft_api.graph.provenance import Provenance
 
 
 class Origin(NamedTuple):
-    """A node as it was in the original."""
+    """A node as it was in the original: its `node` name, `function` and `op`."""
 
     node: str
     function: str | None
@@ -23,7 +23,13 @@ class Origin(NamedTuple):
 
 
 def origins(node: Node) -> list[Origin]:
-    """The nodes of the original whose work it does, nearest first."""
+    """The nodes of the original whose work it does, nearest first. Edits hand these on.
+
+    A copied, inlined or outlined node inherits from its source, and one in a returned `GraphDef`
+    from its namesake. One that a transaction adds inherits from the root, and from the nodes that
+    are replaced or `absorbed`. Once a node is gone, it passes to whatever got its consumers, or
+    else to the nodes that read it in the original.
+    """
 
     @cache
     def is_folded(provenance: Provenance) -> bool:

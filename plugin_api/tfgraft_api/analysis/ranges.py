@@ -25,7 +25,11 @@ from tfgraft_api.graph.shape import Shape
 
 
 class Ranges:
-    """It remembers what it finds, which stays true as long as edits keep each value."""
+    """Proves a `Range` for a value, which holds for every element in every request.
+
+    `Ranges({mask: Range(0, 1)})` starts from what you assume, or test at run time. It remembers
+    what it finds, so keep it for a whole pass, unless your edits change values.
+    """
 
     def __init__(self, assuming: Mapping[Value, Range] = MappingProxyType({})) -> None:
         """`assuming` is the caller's promise, such as what a run-time test has established."""

@@ -47,9 +47,10 @@ _LARGEST_TERM_SIZE = 1 << 16
 def rounding_sensitive(
     library: Library, candidates: Collection[Value], *, poles: bool = False
 ) -> set[Value]:
-    """Those handles or constants that, as constants, invite such a rewrite ahead of a step.
+    """The candidates that TensorFlow would round differently as constants, ahead of a step.
 
-    With `poles`, also ahead of a root, a logarithm or a divisor that may have cancelled to 0.
+    A step is an op such as `Floor` or a comparison. With `poles`, it is also a root, a logarithm or
+    a divisor that may have cancelled to 0.
     """
     if not candidates or not has_edges(library, poles):
         return set()

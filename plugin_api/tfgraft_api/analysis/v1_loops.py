@@ -13,7 +13,7 @@ from tfgraft_api.graph.order import reachable
 
 @dataclass(frozen=True)
 class V1Loop:
-    """A v1 loop, as seen from its condition."""
+    """A v1 loop, as seen from its condition, with its frame's `name` and its `switches`."""
 
     name: str
     test: Node

@@ -54,6 +54,7 @@ class Attributes(Mapping[str, Any]):
         return interned(op, tuple(encoded))
 
     def updated(self, values: Mapping[str, Any], without: tuple[str, ...] = ()) -> Attributes:
+        """A copy with those values, and without those names."""
         merged = dict(self.written) | dict(Attributes.of(self.op, values).written)
         return interned(self.op, tuple(sorted(i for i in merged.items() if i[0] not in without)))
 
@@ -150,7 +151,7 @@ def forget_outdated(op: str | None = None) -> bool:
 
 @dataclass(frozen=True)
 class FunctionRef:
-    """An attribute that names a function."""
+    """An attribute that refers to a function by its `name`, with any `attrs` for it."""
 
     name: str
     attrs: Attributes = field(default=NO_ATTRIBUTES)

@@ -64,6 +64,7 @@ def recursive_functions(library: Library) -> set[str]:
 
 
 def is_loop_body(call: Node, function: Function) -> bool:
+    """Whether the call is a loop with that body."""
     return call.op in ops.LOOPS and call.attrs["body"].name == function.name
 
 

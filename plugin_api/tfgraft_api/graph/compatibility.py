@@ -24,7 +24,11 @@ _LONGEST_CHOICE = 100
 
 
 class TooNewError(StatusError):
-    """An edit needs an op, attribute or value that the model's TensorFlow lacks."""
+    """An edit needs an op, attribute or value that the model's TensorFlow lacks.
+
+    A rule is then declined. Unless a whole-graph pass catches it, that pass's edits to the graph
+    are undone and the run goes on.
+    """
 
     def __init__(self, feature: Feature, present: Release) -> None:
         needed = first_release(feature).lowest_name

@@ -29,9 +29,10 @@ RESOURCE_ID = "_resource_arg_unique_id"
 
 
 class Function:
-    """A new function has no arguments or results, and is not yet in the library.
+    """A function: its `name`, its `attrs`, and its `body`, which is a `Graph`.
 
-    Changing the signature leaves the callers as they are: edit them to match.
+    `Function(library, name)` has no arguments or results, and is not yet in the library. Changing
+    the signature leaves the callers as they are: edit them to match.
     """
 
     def __init__(self, library: Library, name: str, attrs: Mapping[str, Any] = NO_ATTRIBUTES):
@@ -77,6 +78,7 @@ class Function:
 
     @property
     def arguments(self) -> list[Node]:
+        """The `_Arg` nodes, in order."""
         return sorted(self.body.find("_Arg"), key=_index)
 
     @property
@@ -86,6 +88,7 @@ class Function:
 
     @property
     def signature(self) -> OpDef:
+        """Its `OpDef`."""
         signature = OpDef()
         signature.CopyFrom(self.header)
         signature.name = self.name
@@ -103,6 +106,7 @@ class Function:
         return signature
 
     def set_attrs(self, attrs: Mapping[str, Any]) -> None:
+        """Replace its attributes."""
         self.body.library.journal.edited(self.set_attrs, self.attrs)
         self.attrs = Attributes.of("", attrs)
 
@@ -117,6 +121,7 @@ class Function:
         ).output
 
     def add_result(self, name: str, value: Value) -> Node:
+        """Append a result that returns the value."""
         return self.body.add(
             "_Retval", [value], {"index": self.body.count("_Retval")}, name=f"{name}_RetVal"
         )

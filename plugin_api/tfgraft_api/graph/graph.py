@@ -35,13 +35,20 @@ _BY_AGE = attrgetter("serial")
 
 
 class Graph:
-    """A main graph or a function body. Iterating gives its nodes, producers first."""
+    """A main graph or a function body, in which `_Arg` and `_Retval` nodes stand for the signature.
+
+    Iterating gives its nodes, producers first, and it is safe to edit meanwhile. `graph["y"]` is a
+    node, and `"y" in graph` tests for one. Its own edits keep the links right but not the results:
+    for that, use a `Rewriter`.
+    """
 
     def __init__(self, library: Library | None = None) -> None:
         self.library = Library() if library is None else library
+        """All the model's functions."""
         self.function: Function | None = None
         """The function whose body this is."""
         self.interface = Interface()
+        """Its feeds, fetches and kept names."""
         self.shapes = ShapeCache(self)
         self.version = 0
         """Grows with every edit."""
@@ -138,9 +145,11 @@ class Graph:
         return sorted(found, key=_BY_AGE)
 
     def count(self, op: str) -> int:
+        """How many nodes have that type."""
         return len(self._by_op.get(op, ()))
 
     def unique_name(self, wanted: str) -> str:
+        """A name like `wanted` that no node has."""
         name = wanted
         while name in self._nodes or name in self.departed:
             self._suffixes[wanted] = self._suffixes.get(wanted, 0) + 1
@@ -201,11 +210,13 @@ class Graph:
         self._define(node, op, inputs, attrs)
 
     def update_attrs(self, node: Node, **attrs: Any) -> None:
+        """Set some attributes, and keep the others."""
         old = node.attrs if node.tensor is None else {"value": node.tensor}
         new = old.updated(attrs) if isinstance(old, Attributes) else {**old, **attrs}
         self.redefine(node, node.op, list(node.inputs), new)
 
     def set_annotations(self, node: Node, annotations: Mapping[str, Any]) -> None:
+        """Replace all of a node's annotations."""
         self._set(node, "annotations", Attributes.of("", annotations))
         if DO_NOT_REMOVE in annotations:
             self._marked.add(node)
@@ -217,9 +228,11 @@ class Graph:
         self.set_annotations(node, node.annotations.updated(values, without))
 
     def set_device(self, node: Node, device: str) -> None:
+        """Change where a node runs."""
         self._set(node, "device", device)
 
     def set_input(self, node: Node, index: int, value: Value) -> None:
+        """Move one data edge."""
         old = node._inputs[index]
         self._set_input(node, index, value)
         if not old._uses:
@@ -234,6 +247,7 @@ class Graph:
         self._edited(node, Graph._set_input, self, node, index, old)
 
     def set_inputs(self, node: Node, values: Sequence[Value]) -> None:
+        """Replace all of a node's data edges."""
         old, node._inputs = node._inputs, list(values)
         for index, value in enumerate(old):
             del value._uses[node, index]
@@ -242,6 +256,7 @@ class Graph:
         self._edited(node, Graph.set_inputs, self, node, old)
 
     def add_control_edge(self, source: Node, target: Node) -> None:
+        """Make `target` wait for `source`."""
         if source not in target._control_inputs:
             if target._control_inputs is NO_EDGES:
                 target._control_inputs = {}
@@ -251,6 +266,7 @@ class Graph:
             self._edited(target, Graph.remove_control_edge, self, source, target)
 
     def remove_control_edge(self, source: Node, target: Node) -> None:
+        """Undo `add_control_edge`."""
         del target._control_inputs[source], source._control_outputs[target]
         self._edited(target, Graph.add_control_edge, self, source, target)
 
@@ -270,6 +286,7 @@ class Graph:
             self.library.journal.append(other.provenance.replaces, node.provenance)
 
     def rename(self, node: Node, name: str) -> None:
+        """Change a node's name. Its edges stay."""
         if name in self._nodes:
             raise StatusError(Code.ALREADY_EXISTS, f'the graph already has a node "{name}".')
         self.note("renamed", node, name)

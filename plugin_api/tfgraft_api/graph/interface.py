@@ -15,7 +15,7 @@ _LONGEST_LIST = 300
 
 @dataclass(frozen=True)
 class Interface:
-    """Names of nodes ("y") or tensors ("y:1") that must keep their meaning."""
+    """The `feeds`, `fetches` and `keep` names, as given: nodes ("y") or tensors ("y:1")."""
 
     feeds: tuple[str, ...] = ()
     fetches: tuple[str, ...] = ()

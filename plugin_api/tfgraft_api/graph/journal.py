@@ -29,7 +29,7 @@ Action: TypeAlias = Literal[
 
 
 class Event(NamedTuple):
-    """Something that a pass did to a node, or declined to do."""
+    """An `action` that a `plugin` and its `rule` took or declined on a `node`, at an `accuracy`."""
 
     action: Action
     function: str | None

@@ -34,6 +34,7 @@ class Library:
     def __init__(self) -> None:
         follow_definitions()
         self.main: Graph
+        """The main graph."""
         self.journal = Journal()
         self.versions = VersionDef()
         self.compatibility = Compatibility()
@@ -82,6 +83,7 @@ class Library:
         return {name for name in names if name in self}
 
     def unique_name(self, wanted: str) -> str:
+        """A name like `wanted` that no function has."""
         name, suffix = wanted, 0
         while name in self or ops.definition(name):
             suffix += 1
@@ -89,6 +91,7 @@ class Library:
         return name
 
     def add(self, function: Function) -> None:
+        """Add a function whose name is free."""
         if function.name in self:
             message = f'the library already has a function "{function.name}".'
             raise StatusError(Code.ALREADY_EXISTS, message)
@@ -96,6 +99,7 @@ class Library:
         self.journal.edited(self.remove, function)
 
     def remove(self, function: Function) -> None:
+        """Remove a function. Its callers are yours to change."""
         del self._functions[function.name]
         self.journal.edited(self.add, function)
         entry = self.journal.note("dropped", function.name, "", "", ""), None, 0

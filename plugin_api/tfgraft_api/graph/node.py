@@ -23,7 +23,10 @@ NO_EDGES: dict[Node, None] = {}
 
 
 class Node:
-    """One operation."""
+    """One operation in a `graph`, with a `name`, `op`, `device` and `attrs` as in a `NodeDef`.
+
+    Its `inputs` and `outputs` are values. Its `control_inputs` and `control_outputs` are nodes.
+    """
 
     __slots__ = (
         "_control_inputs",
@@ -49,6 +52,7 @@ class Node:
         self.serial = serial
         """Grows with each node made, which gives nodes a repeatable order."""
         self.is_removed = True
+        """Whether it has left the graph."""
         self.op = ""
         self.device = ""
         self.attrs: Attributes = NO_ATTRIBUTES
@@ -112,6 +116,7 @@ class Node:
 
     @property
     def is_used(self) -> bool:
+        """Whether another node waits for it."""
         for value in self.outputs:
             if value._uses:
                 return True
@@ -208,7 +213,10 @@ class Node:
 
 
 class Value:
-    """One output of a node. `op`, `attrs` and `inputs` are its node's."""
+    """The output `port` of a `node`, with a tensor `name`. `attrs` and `inputs` are its node's.
+
+    It has a `dtype`, and `is_ref` if it is a v1 reference variable.
+    """
 
     __slots__ = ("_uses", "dtype", "inferred_shape", "is_ref", "label", "node", "port")
 
@@ -247,6 +255,7 @@ class Value:
 
     @property
     def consumers(self) -> list[Node]:
+        """The nodes that take it."""
         return list(dict.fromkeys(node for node, _ in self._uses))
 
     @property

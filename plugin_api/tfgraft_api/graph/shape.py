@@ -46,6 +46,7 @@ class Shape(tuple[Dim, ...]):
         return Shape(size.usual if isinstance(size, Symbol) else size for size in self)
 
     def as_list(self) -> list[int | None]:
+        """The sizes, with None for an unknown one."""
         return [dim if isinstance(dim, int) else None for dim in self]
 
     def broadcasts_to(self, other: Sequence[Dim]) -> bool:

@@ -60,6 +60,7 @@ class Symbol:
 
 
 Dim: TypeAlias = int | Symbol
+"""A size: an integer or a `Symbol`. Sizes can be multiplied."""
 
 
 class _Derived(Symbol):

@@ -20,7 +20,9 @@ from tfgraft_api.graph.tensor_proto import decode, write_repeated
 from tfgraft_api.status import Code, StatusError
 
 Array: TypeAlias = NDArray[Any]
+"""A NumPy array of any type."""
 DType: TypeAlias = tf.DType
+"""The same as `tf.DType`."""
 
 _MAX_INFLATION = 16 << 20
 _SMALL = 256
@@ -30,7 +32,7 @@ _large: WeakValueDictionary[Hashable, Tensor] = WeakValueDictionary()
 
 
 class Tensor:
-    """The value of a `Const`. Build one with `of`, `from_proto` or `lazy`."""
+    """The value of a `Const`. Its `dtype`, `shape` and `size` are known without reading it."""
 
     __slots__ = (
         *("_array", "_is_plain", "_key", "_load", "_proto", "_stored_bytes"),

@@ -28,6 +28,7 @@ BROADCASTING = COMMUTATIVE | names("""
     LessEqual Maximum Minimum Mod MulNoNan NextAfter Polygamma Pow RealDiv RightShift SelectV2 Sub
     TruncateDiv TruncateMod Xdivy Xlog1py Xlogy Zeta
 """)
+"""Element by element, on several inputs that broadcast."""
 
 _ARRAYS = names("""
     BatchToSpace BatchToSpaceND Bitcast BroadcastArgs BroadcastGradientArgs BroadcastTo Concat
@@ -109,3 +110,4 @@ _SEEDED = names("""
 PURE = ELEMENTWISE.union(
     BROADCASTING, _ARRAYS, _MATH, _LAYERS, _MEDIA, _TEXT, _SPARSE, _CONTAINERS, _SEEDED
 )
+"""The outputs follow from the inputs alone."""

@@ -37,7 +37,11 @@ def node_of(anchor: Anchor) -> Node:
 
 
 class Anchors:
-    """It remembers what it finds, which stays true as long as edits keep their anchors."""
+    """Finds anchors: the side effects, checks, and v1 branches and loops upstream of a node.
+
+    A replacement goes on waiting for the anchors of what it replaces. This remembers what it finds,
+    so call `forget` after changing control edges directly.
+    """
 
     def __init__(self) -> None:
         self._above: dict[Node, tuple[Anchor, ...]] = {}

@@ -78,7 +78,7 @@ class Capturing:
 
 @dataclass(frozen=True, eq=False)
 class Expr(Capturing):
-    """One output of an operation."""
+    """One output of an operation, the one with the index `port`."""
 
     operation: Operation
     port: int = 0
@@ -174,6 +174,8 @@ def _op_names(given: Any) -> tuple[str, ...]:
 
 
 op = _OpFactory()
+"""`op.Mul(a, b)` is an `Expr`, for a pattern or a replacement. In a pattern, `op["Add",
+"AddV2"]` is any of those ops."""
 
 
 EMBEDDED = "_tfgraft_embedded"

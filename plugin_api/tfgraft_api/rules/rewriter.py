@@ -27,6 +27,7 @@ class Rewriter:
         self._space = Workspace(item)
         self._accuracy = _stated(accuracy, self._space.journal.accuracy)
         self.anchors = self._space.anchors
+        """The graph's `Anchors`, for a pass that moves work by hand."""
 
     def transaction(self, *roots: Node, accuracy: Promise | None = None) -> Transaction:
         """For a `with` block whose edits happen together or not at all.

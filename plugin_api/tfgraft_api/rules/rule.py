@@ -38,7 +38,7 @@ def alternatives(options: Mapping[str, Replacement]) -> Alternatives:
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """What `@rule` makes of a function. A `RuleSet` applies it."""
+    """What `@rule` makes of a function, with its `name` and `accuracy`. A `RuleSet` applies it."""
 
     name: str
     patterns: tuple[Pattern, ...]

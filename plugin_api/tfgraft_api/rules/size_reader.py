@@ -34,10 +34,11 @@ class Spelling(NamedTuple):
 
 
 class SizeReader:
-    """A size is read from the first tensor upstream that has it, and whose shape is taken anyway.
+    """Computes sizes at run time. Make one for each run of a pass.
 
-    So reading it never needs another input or branch, and breaks none of the runtime's fusions.
-    With `anywhere`, any tensor upstream will do. Make one for each run of a pass.
+    A size is read from the first tensor upstream that has it, and whose shape is taken anyway. So
+    reading it never needs another input or branch, and breaks none of the runtime's fusions. With
+    `SizeReader(anywhere=True)`, any tensor upstream will do.
     """
 
     def __init__(self, anywhere: bool = False) -> None:
@@ -47,7 +48,10 @@ class SizeReader:
         """An expression that comes again is the same object, so a rewriter builds it once."""
 
     def scalar(self, size: Dim, at: Value, dtype: DType = tf.int32) -> Spelling | None:
-        """The size, from tensors that `at` is computed from."""
+        """The size, from tensors that `at` is computed from, or None.
+
+        The answer has an `expression`, the tensors that it `reads`, and its `cost` in ops.
+        """
         if isinstance(size, int):
             return Spelling(np.array(size, dtype.as_numpy_dtype))
         if source := self._source(size, at):
@@ -68,6 +72,7 @@ class SizeReader:
         return _joined(total, parts, len(parts) - 1)
 
     def vector(self, sizes: Sequence[Dim], at: Value, dtype: DType = tf.int32) -> Spelling | None:
+        """Like `scalar`, for a vector of sizes."""
         if all(isinstance(size, int) for size in sizes):
             return Spelling(np.array(sizes, dtype.as_numpy_dtype))
         for source in filter(None, (self._source(size, at) for size in sizes)):

@@ -26,6 +26,7 @@ class Installation:
 
     def __init__(self, plugin: Plugin, accuracy: Accuracy) -> None:
         self.plugin = plugin
+        """The `Plugin` that it runs."""
         self._activities = {
             kind: Activity(plugin, Settings(kind, accuracy)) for kind in _device_types(plugin)
         }

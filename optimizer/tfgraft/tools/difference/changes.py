@@ -23,10 +23,13 @@ class Change:
 
 @dataclass(frozen=True)
 class Diff(PlainData):
+    """Whether two models are the `same`. `before` and `after` are as in a `Report`."""
+
     same: bool
     before: ModelStatistics
     after: ModelStatistics
     changes: list[Change]
+    """Each has an `action`, a `kind`, a `name`, a `function` and `details`."""
 
 
 def one_sided(kind: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]:

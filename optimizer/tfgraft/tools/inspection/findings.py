@@ -70,6 +70,8 @@ class GraphSummary:
 
 @dataclass(frozen=True)
 class Inspection(PlainData):
+    """A model's `path`, `format`, `bytes`, and counts of `nodes`, `functions` and `ops`."""
+
     path: str | None
     format: str
     bytes: int
@@ -77,5 +79,8 @@ class Inspection(PlainData):
     functions: int
     ops: dict[str, int]
     graphs: list[GraphSummary]
+    """One for each set of `tags`, with its `signatures`, `inputs`, `outputs`, `parameters`,
+    `flops`, `largest_constants`, `variables`, `tables`, `assets`, `devices` and
+    `unregistered_ops`."""
     command: str | None
     """An `optimize` command, quoted for a POSIX shell. None for a GraphDef in memory."""

@@ -55,6 +55,12 @@ class NodeTime(Work):
 
 @dataclass(frozen=True)
 class Profile(PlainData):
+    """Where the time of one call goes.
+
+    It names the model's `path`, the `signature`, the `threads` and the `samples` that were used.
+    `op_seconds` and `flops` are sums over all ops.
+    """
+
     path: str | None
     signature: str | None
     inputs: dict[str, list[int]]
@@ -69,6 +75,8 @@ class Profile(PlainData):
     scopes: list[ScopeTime]
     """Each is followed by the scopes inside it, the slowest first."""
     nodes: list[NodeTime]
+    """Each has its `node` name, `function`, `op`, `seconds`, `share`, `input_shapes` and
+    `gflops_per_second`."""
     calls: int = 1
     """The figures are the mean of so many."""
     samples: SampleUse | None = None

@@ -37,6 +37,7 @@ class Attention:
     mask: Value | None = None
     """Booleans. Where they are false, the softmax gets `fill` in place of a score."""
     fill: float = 0.0
+    """The score at a masked position."""
     zeroes_masked: bool = False
     """Whether the softmax's result is also set to 0 there, which shows in a row with no keys."""
 

@@ -35,6 +35,7 @@ class Gelu:
 
     x: Value
     output: Value
+    """The result."""
     nodes: tuple[Node, ...]
     """Those that compute it."""
     factor: float

@@ -25,6 +25,7 @@ class Layer:
     product: Value
     """Its `op` and `attrs` say what kind of layer this is."""
     biased: Value | None
+    """The node that adds the bias, if there is one."""
 
     @classmethod
     def find(cls, graph: Graph) -> Iterator[Self]:

@@ -32,6 +32,7 @@ class Norm:
 
     x: Value
     output: Value
+    """The result."""
     nodes: tuple[Node, ...]
     """Those that compute it, producers first."""
     axes: tuple[int, ...]

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Role(Enum):
+    """What an op does along a factor."""
+
     APART = "kept apart"
     """Slicing each operand along it slices each result along it."""
     SUMMED = "summed"
@@ -25,9 +27,12 @@ class Role(Enum):
     WINDOW = "read through a window"
     """A position of the result needs some neighbouring ones, and the size may change."""
     WHOLE = "needed whole"
+    """Every position may need all the others."""
 
 
 class Factor(NamedTuple):
+    """An axis, or a part of one, that has a `name` and a `role` in one node."""
+
     name: str
     role: Role
     broadcasts: bool = False
@@ -42,7 +47,10 @@ Axes: TypeAlias = tuple[Axis, ...] | None
 
 @dataclass(frozen=True)
 class AxisMap:
-    """Writes each axis of a node's operands and results as factors."""
+    """Writes each axis of a node's `operands` and `results` as a tuple of factors.
+
+    A tensor that is None there, printed as `_`, shares no axis with another.
+    """
 
     operands: tuple[Axes, ...]
     results: tuple[Axes, ...]

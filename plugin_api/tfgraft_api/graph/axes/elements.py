@@ -45,7 +45,7 @@ def sizes_in(value: Value) -> SizeArray | None:
 
 
 def known_sizes(value: Value) -> Array | None:
-    """The same as integers, if all are known."""
+    """Like `sizes_in`, as integers, if all are known."""
     sizes = sizes_in(value)
     is_known = sizes is not None and all(isinstance(size, int) for size in sizes.flat)
     return sizes.astype(np.int64) if sizes is not None and is_known else None
