@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from tfgraft.execution.graph_index import GraphIndex, node_of
-from tfgraft.execution.loaders import Request
-from tfgraft.execution.observing import Observed, observe
+from tfgraft.execution.loaders import Arrays, Request
+from tfgraft.execution.observing import Observed, Rows, observe
 from tfgraft.execution.sandbox import LoadSpec
 from tfgraft.model.model import Model, StoredModel
 from tfgraft.model.opening import choose_meta_graphs
 from tfgraft.model.options import Options
+from tfgraft.model.samples import Sample
 from tfgraft.verification.binding import renamed_tensor
-from tfgraft.verification.entry_points import declared_entries
+from tfgraft.verification.entry_points import EntryPoint, declared_entries
 from tfgraft.verification.initializers import setup_steps
 from tfgraft.verification.samples import by_tensor, fitted_to, with_assumptions
 from tfgraft.verification.traffic import read_samples
@@ -47,18 +48,24 @@ class Observer:
         for sample in read_samples(original, self.options).calls:
             for entry in entries:
                 if sample.entry in (None, entry.name) and (fitted := fitted_to(entry, sample)):
-                    fed = (each for each in entry.inputs if each.key in fitted.feeds)
-                    feeds = {str(each.tensor): fitted.feeds[each.key] for each in fed}
-                    request = Request(feeds, [*entry.outputs.values(), *entry.targets])
-                    requests.append(self._renamed(request, library.main))
+                    requests.append(self._request(entry, fitted, library.main))
                     break
         steps = setup_steps(original, stored, index, options)
         return requests, LoadSpec(original, stored, steps, 0)
 
-    def _renamed(self, request: Request, main: Graph) -> Request:
+    def _request(self, entry: EntryPoint, sample: Sample, main: Graph) -> Request:
         def name(old: str) -> str:
             new = renamed_tensor(old, self.options.rename)
             return new if node_of(new) in main else old  # Else a signature's key was renamed.
 
-        feeds = {name(old): array for old, array in request.feeds.items()}
-        return replace(request, feeds=feeds, fetches=list(map(name, request.fetches)))
+        tensors = {each.key: name(str(each.tensor)) for each in entry.inputs}
+        fetches = list(map(name, (*entry.outputs.values(), *entry.targets)))
+
+        def feeds(of: Sample) -> Arrays:
+            return {tensors[key]: array for key, array in of.feeds.items()}
+
+        def singly() -> list[Request]:
+            rows = range(sample.rows if sample.are_rows and sample.rows > 1 else 0)
+            return [Request(feeds(sample.take([row])), fetches) for row in rows]
+
+        return Rows(feeds(sample), fetches, singly=singly)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby
 from typing import NoReturn, TypeAlias
@@ -33,6 +34,13 @@ from tfgraft_api import Array, Code, Graph, Library, StatusError, Value
 from tfgraft_api.graph.tensor import is_plain
 
 Observed: TypeAlias = Iterator[tuple[Array, ...]]
+
+
+@dataclass(frozen=True)
+class Rows(Request):
+    """Rows that we grouped. If the model rejects one of them, the others still count."""
+
+    singly: Callable[[], Iterable[Request]] = tuple
 
 
 def observe(
@@ -82,12 +90,14 @@ def _observe_alike(
         return []  # They belong to another signature.
     for value in probe.unfed:
         _refuse(f'they depend on the input "{value.node.name}", which the samples leave out')
-    names = probe.feeds
-    feeds = [{names[value]: each.feeds[fed[value]] for value in names} for each in requests]
-    spec = replace(
-        _load_spec(probe, graph.library, original), sample_bytes=max(map(bytes_in, feeds))
-    )
-    return _run(spec, [Request(each, (), probe.targets) for each in feeds], len(values), as_shapes)
+    names, targets = probe.feeds, probe.targets
+
+    def for_probe(request: Request) -> Request:
+        return Request({names[value]: request.feeds[fed[value]] for value in names}, (), targets)
+
+    largest = max(bytes_in(for_probe(each).feeds) for each in requests)
+    spec = replace(_load_spec(probe, graph.library, original), sample_bytes=largest)
+    return _run(spec, requests, for_probe, len(values), as_shapes)
 
 
 def _shape_of(array: Array) -> Array:
@@ -108,7 +118,13 @@ def _load_spec(probe: Probe, library: Library, original: LoadSpec) -> LoadSpec:
     return replace(original, model=model, meta_graph=model.meta_graphs[0], steps=steps)
 
 
-def _run(spec: LoadSpec, requests: Sequence[Request], count: int, as_shapes: bool) -> Observed:
+def _run(
+    spec: LoadSpec,
+    requests: Sequence[Request],
+    for_probe: Callable[[Request], Request],
+    count: int,
+    as_shapes: bool,
+) -> Observed:
     """A request that the model rejects gives nothing, unless all are rejected."""
     names = [f"{NEXT}:{port}" for port in range(count)]
     queued = partial(add_queue, as_shapes=as_shapes)
@@ -121,17 +137,25 @@ def _run(spec: LoadSpec, requests: Sequence[Request], count: int, as_shapes: boo
         try:
             if failure := box.start(Loader.SESSION, grappler=False, fresh=False):
                 _refuse(f"the graph cannot be loaded: {failure.reason}")
-            rejected = 0
-            for request in requests:
-                outcome = box.run(request, SAMPLE_TIMEOUT_FACTOR)
-                if isinstance(outcome, Failure):
-                    rejected += 1
-                    if outcome.cause is not Cause.REJECTED or rejected == len(requests):
-                        _refuse(outcome.reason)
+            pending, has_run, rejection = deque(requests), False, None
+            while pending:
+                request = pending.popleft()
+                outcome = box.run(for_probe(request), SAMPLE_TIMEOUT_FACTOR)
+                if not isinstance(outcome, Failure):
+                    has_run = True
+                elif outcome.cause is not Cause.REJECTED:
+                    _refuse(outcome.reason)
+                else:
+                    rejection = rejection or outcome.reason
+                    pending.extendleft(
+                        reversed([*request.singly()] if isinstance(request, Rows) else [])
+                    )
                 for _ in range(int(fetch(f"{QUEUED}:0")[f"{QUEUED}:0"])):
                     arrays = fetch(*names)
                     if not isinstance(outcome, Failure):
                         yield tuple(arrays[name] for name in names)
+            if rejection and not has_run:
+                _refuse(rejection)
         finally:
             unload(worker)
 

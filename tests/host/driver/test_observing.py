@@ -1,5 +1,7 @@
 """`item.observe` shows a plugin what the user's requests compute."""
 
+import json
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -39,6 +41,12 @@ def test_a_frozen_graph_shows_its_inner_values_under_any_names():
 
 def test_without_samples_there_is_nothing():
     assert observed(graph_def(SQUARED), "Square", samples={}) == []
+
+
+def test_a_row_that_the_model_rejects_costs_no_other(tmp_path):
+    (tmp_path / "a.txt").write_text("2\n7\n1\n")
+    lookup = graph_def("x = Placeholder(int32[None]); y = GatherV2([1.0, 2.0, 4.0], x, 0)")
+    assert observed(lookup, "GatherV2", tmp_path / "a.txt") == [[[4]], [[2]]]
 
 
 def test_the_graph_is_read_when_it_is_asked_for():
@@ -131,3 +139,20 @@ def test_v1_loops_and_branches():
 def test_what_cannot_be_observed_is_an_error(text, words):
     with pytest.raises(StatusError, match=words):
         observed(graph_def(f"x = Placeholder(float32[None]); {text}"), "Square", passes=[])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["cifar-frozen", "dtln", "kws-dscnn", "lstm-frozen", "mnist-conv", "taxi-estimator"]
+)
+def test_real_models_show_the_same_products_with_and_without_their_variables(real_models, name):
+    case = json.loads((real_models / name / "case.json").read_text())
+    feeds = sorted((real_models / name).glob("feeds.*npz"))[-1]
+    options = {"inputs": case.get("inputs", []), "outputs": case.get("outputs", []), "passes": []}
+    model = real_models / name / case["model"]
+    frozen = observed(model, "MatMul", feeds, **options)
+    assert frozen
+    if model.is_dir():
+        kept = observed(model, "MatMul", feeds, keep_variables=True, **options)
+        for (ours,), (theirs,) in zip(frozen, kept, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
