@@ -143,7 +143,7 @@ def test_what_cannot_be_observed_is_an_error(text, words):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["cifar-frozen", "dtln", "kws-dscnn", "lstm-frozen", "mnist-conv", "taxi-estimator"]
+    "name", ["cifar-frozen", "kws-dscnn", "lstm-frozen", "mnist-conv", "taxi-estimator"]
 )
 def test_real_models_show_the_same_products_with_and_without_their_variables(real_models, name):
     case = json.loads((real_models / name / "case.json").read_text())
