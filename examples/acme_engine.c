@@ -1,4 +1,5 @@
-// AcmeEngine, the op that runs what acme_backend.py compiles. docs/vendors.md says how to build it.
+// AcmeEngine, the op that runs what acme_backend.py compiles.
+// docs/reference/vendors.md says how to build it.
 
 #include <stdlib.h>
 

@@ -71,8 +71,20 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             assert result.exit_code == 0 or is_a_difference, (step, result.output)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    if not (anchor and target.exists()):
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
+    return anchor in (re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings)
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
-    targets = re.findall(r"(?<!\w)\[[^]]*\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"(?<!\w)\[[^]]*\]\((?!https?:)([^)]+)", prose(page))
+    assert [link for link in links if not leads_somewhere(page, link)] == []

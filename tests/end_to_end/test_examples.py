@@ -192,6 +192,6 @@ def test_the_table_of_names_covers_the_header():
     header = Path(tf.sysconfig.get_include(), "tensorflow/c/experimental/grappler/grappler.h")
     code = re.sub(r"//.*", "", header.read_text())
     names = set(re.findall(r"\bT[FP]_\w+", code)) - {"TF_CAPI_EXPORT", "TF_OFFSET_OF_END"}
-    table = (ROOT / "docs/c-api.md").read_text().partition("## Names")[2]
+    table = (ROOT / "docs/reference/c-api.md").read_text().partition("## Names")[2]
     assert len(names) > 25
     assert [name for name in names if f"`{name}`" not in table] == []

@@ -1,4 +1,4 @@
-"""Runs the examples of docs/passes/, and checks each pass's stated accuracy and config field.
+"""Runs the examples of docs/reference/passes/, and checks each stated accuracy and config field.
 
 An example is shared lines, then `# before` and its lines, then `# after`. That is followed by
 lines, or by counts such as `: 1 BlockLSTM, 0 MatMul in step`.
@@ -16,7 +16,7 @@ from tfgraft.testing.choosing import FixedChooser
 from tfgraft_api import EXACT, FAST_MATH, ROUNDING, Settings
 from tfgraft_passes import PASSES
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs/reference"
 BY_NAME = {each.name: each for each in PASSES}
 SECTIONS = {
     name: text

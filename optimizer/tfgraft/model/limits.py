@@ -1,4 +1,4 @@
-"""The largest and deepest models that are accepted. docs/formats.md lists the same figures."""
+"""The largest and deepest models that are accepted. The manual lists the same figures."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Graphs as text. It is Python's syntax, but it is only parsed, never run: see docs/testing.md."""
+"""Graphs as text. It has Python's syntax, but is only parsed: see docs/reference/testing.md."""
 
 from __future__ import annotations
 
