@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from functools import reduce
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from networkx.utils import UnionFind
@@ -39,6 +40,8 @@ _COSTLY = ops.PRODUCTS.union(
 )
 _BITS = {"float16": "int16", "bfloat16": "int16", "float32": "int32", "float64": "int64"}
 _COMPARABLE = {*_BITS, "bool", "string", "uint8", "int8", "int16", "int32", "int64"}
+_asked: WeakKeyDictionary[Graph, set[str]] = WeakKeyDictionary()
+"""Observing starts a sandbox, so a later round does not ask about the same values again."""
 
 
 class Seen(NamedTuple):
@@ -53,6 +56,9 @@ def in_samples(graph: Graph, item: GrapplerItem) -> Seen | None:
     if not any(map(graph.count, ops.PRODUCTS)) or not _runs_once(graph):
         return None
     values, requests = _entrances(graph), 0
+    if (names := {value.name for value in values}) == _asked.get(graph):
+        return None
+    _asked[graph] = names
     rows, totals = Counter[int](), dict[Value, Array]()
     with suppress(StatusError):  # The samples only choose, so the model does without.
         for arrays in item.observe(values) if values else ():

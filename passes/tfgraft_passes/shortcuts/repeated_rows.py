@@ -1,6 +1,6 @@
 """Compute once what many rows have in common, such as a user's features beside each candidate."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from networkx.utils import UnionFind
 
@@ -16,7 +16,7 @@ from tfgraft_api import (
 )
 from tfgraft_passes.shortcuts import equal_rows, repeating_ops
 from tfgraft_passes.shortcuts.permission import check_values_may_decide
-from tfgraft_passes.shortcuts.single_rows import SingleRows
+from tfgraft_passes.shortcuts.single_rows import SingleRows, least_flops
 from tfgraft_passes.shortcuts.worth import FLOPS_OF_AN_OP, pays
 
 _USUAL_COPIES = 64
@@ -24,6 +24,8 @@ _LEAST_OPS = 12
 """What a move must save. It adds about five."""
 _LEAST_OPS_WITH_A_TEST = 200
 """That adds about 15, and one for each tested tensor. Distinct rows pay them too."""
+_LEAST_SHARE = 0.03
+"""Of the graph's work. Less is not worth hiding a transformer's masks and positions from others."""
 
 
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
@@ -58,8 +60,7 @@ def _move_down(
         raise decline("another edit has moved it")
     rows, count = SingleRows(*repeating_ops.undone(group), order), group[0].count
     saved = rows.flops * (1 - 1 / count if isinstance(count, int) else _USUAL_COPIES)
-    if not saved or not pays(saved / FLOPS_OF_AN_OP, _LEAST_OPS):
-        raise decline("too little work is done on the copies alone")
+    _check_gain(rows, saved, _LEAST_OPS, order)
     edit.replace_all(rows.replacements())
 
 
@@ -71,6 +72,12 @@ def _test_at_run_time(seen: equal_rows.Seen, order: Mapping[Node, int], edit: Tr
     rows = SingleRows(*equal_rows.tested(repeat, draft.equal_sizes), order, repeat)
     is_declared = all(isinstance((value.shape or [None])[0], int) for value in repeat)
     saved = rows.flops * (seen.rows - 1) / (seen.rows if is_declared else 1)
-    if not saved or not pays(saved / FLOPS_OF_AN_OP, _LEAST_OPS_WITH_A_TEST + 10 * len(repeat)):
-        raise decline("too little work is done on the equal rows alone")
+    _check_gain(rows, saved, _LEAST_OPS_WITH_A_TEST + 10 * len(repeat), order)
     edit.replace_all(rows.replacements())
+
+
+def _check_gain(rows: SingleRows, saved: float, least_ops: int, nodes: Iterable[Node]) -> None:
+    if not saved or not pays(saved / FLOPS_OF_AN_OP, least_ops):
+        raise decline("too little work is done on the repeated rows alone")
+    if not pays(rows.flops, _LEAST_SHARE * sum(map(least_flops, nodes))):
+        raise decline("the repeated rows take too small a share of the work")

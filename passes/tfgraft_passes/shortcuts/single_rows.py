@@ -53,7 +53,7 @@ class SingleRows:
         self._ends: dict[Node, Replacement] = {}
         """Split products and shapes, whose results no longer repeat."""
         self.flops = 0.0
-        """Of the work that repeats, with 1 for each unknown size."""
+        """The `least_flops` of the work that repeats."""
         self.useful: set[Value] = set()
         """The sources that it comes from."""
         self.equal_sizes: UnionFind[Dim | None] = UnionFind()
@@ -104,7 +104,7 @@ class SingleRows:
                 self._save(node, 1, next(iter(results.values())))
 
     def _save(self, node: Node, share: float, form: Repeated) -> None:
-        if flops := node_cost(node, _least_sizes).flops:
+        if flops := least_flops(node):
             self.flops += share * flops
             self.useful |= form.sources
 
@@ -230,10 +230,7 @@ class SingleRows:
         if columns.were_together and any(shape[form.axis] == _size(x, 0) for x in self._given):
             self._ends[last] = op.AddV2(others, form.once)
         else:
-            # Like the concatenation, the reshape refuses parts with different numbers of rows.
-            # `AddN` would too, but with oneDNN it overruns its buffer instead.
-            copies = op.Reshape(form.copied(self._times, shape), op.Shape(others))
-            self._ends[last] = op.AddV2(others, copies)
+            self._ends[last] = _sum_of_equal_sizes(others, form.copied(self._times, shape))
 
     def _reshaped(self, node: Node, forms: dict[int, Repeated]) -> dict[Value, Repeated]:
         if set(forms) != {0} or not analysis.cannot_fail(node.output):
@@ -315,6 +312,15 @@ def _result(
     return replace(form, once=once, axis=axis, sources=sources, columns=columns)
 
 
+def _sum_of_equal_sizes(x: Value | Expr, y: Expr) -> Expr:
+    """Like the concatenation, it refuses parts with different numbers of rows.
+
+    `AddV2` would broadcast, Grappler drops a `Reshape` that only checks, and with oneDNN `AddN`
+    overruns its buffer.
+    """
+    return op.Reshape(op.BiasAdd(op.Reshape(x, [1, -1]), op.Reshape(y, [-1])), op.Shape(x))
+
+
 def _may_split(product: Node, repeat: Array) -> bool:
     is_precise = product.output.dtype.name in ("float32", "float64")
     is_exact = analysis.has_chosen_weights(product.output) and analysis.feeds_an_edge(
@@ -361,6 +367,11 @@ def _size(value: Value, axis: int) -> Dim | None:
 
 def _with_size(shape: Shape, axis: int, size: Dim) -> Shape:
     return Shape([*shape[:axis], size, *shape[axis + 1 :]])
+
+
+def least_flops(node: Node) -> int:
+    """With 1 for each unknown size."""
+    return node_cost(node, _least_sizes).flops or 0
 
 
 def _least_sizes(value: Value) -> list[int] | None:

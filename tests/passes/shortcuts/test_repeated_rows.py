@@ -198,3 +198,18 @@ def test_small_models_are_left_alone(repeat, copies, monkeypatch):
     monkeypatch.setattr(worth, "SCALE", 1)
     sample = request(copies=copies)
     assert sines(optimized(ranker(repeat), samples=sample), sample) == 5
+
+
+@pytest.mark.parametrize(("layers", "copies"), [(1, 1), (50, 64)])
+def test_a_small_share_of_the_work_is_left_alone(layers, copies, monkeypatch):
+    monkeypatch.setattr(worth, "SCALE", 1)
+    with tf.Graph().as_default() as graph:
+        user = tf.compat.v1.placeholder(tf.float32, [1, 64], "user")
+        x = tf.compat.v1.placeholder(tf.float32, [64, 64], "items")
+        weights = tf.constant(random(64, 64))
+        x += tf.sin(tf.tile(user, [64, 1]) @ weights)
+        for _ in range(layers):
+            x = tf.tanh(x @ weights)
+        tf.identity(x, "y")
+    feeds = {"user": random(1, 64), "items": random(64, 64)}
+    assert sines(optimized(graph.as_graph_def()), feeds) == copies * 64 // (3 * WIDTH)
