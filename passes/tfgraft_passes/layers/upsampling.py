@@ -25,6 +25,7 @@ from tfgraft_api import (
     again,
     analysis,
     decline,
+    embedded,
     op,
     ops,
 )
@@ -40,6 +41,8 @@ _PER_ELEMENT = 64
 """For moving the results to their places."""
 _LEAST_SAVED = 2_000_000
 _USUAL_SIZE = 32
+_LARGEST_EMBEDDED = 1 << 20
+"""In bytes. Filters that have grown must not become variables, on which oneDNN can be very slow."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,8 @@ def _convolve_first(found: analysis.Layer, index: int, edit: Transaction) -> Non
     x = _repeated(upsampled.image, [axis.repeats[0] for axis in axes], weights.shape[2])
     if any(any(axis.padding) for axis in axes):
         x = op.Pad(x, [[0, 0], *(axis.padding for axis in axes), [0, 0]])
-    y, end = again(conv.node, x, filters, padding="VALID", explicit_paddings=[]), layer.output
+    stored = embedded(filters) if filters.nbytes <= _LARGEST_EMBEDDED else filters
+    y, end = again(conv.node, x, stored, padding="VALID", explicit_paddings=[]), layer.output
     if not parts:  # The runtime fuses these two with the convolution.
         if layer.bias:
             y = op.BiasAdd(y, np.tile(layer.bias.array, axes[0].phases * axes[1].phases))
