@@ -62,6 +62,17 @@ def padding_cases(guesser: Guesser, feeds: Arrays) -> Iterator[Sequence[Arrays]]
         yield marked(~late, early, is_odd=True)
 
 
+def broadcast_masks(guesser: Guesser, feeds: Arrays) -> Iterator[Sequence[Arrays]]:
+    """One row of a mask for all the rows of the other inputs."""
+    batched = _batched(guesser, feeds, must_be_free=True)
+    inputs = (each for each in guesser.inputs if each.key in batched)
+    for each in inputs if len(batched) > 1 and rows_of(feeds) > 1 else ():
+        if _marker(guesser, each, feeds) is _Marker.MASK:
+            mask = feeds[each.key]
+            real = np.arange(mask.shape[1]) < mask.shape[1] // 2
+            yield [feeds | {each.key: real[np.newaxis].astype(mask.dtype)}]
+
+
 def _marker(guesser: Guesser, wanted: Input, feeds: Arrays) -> _Marker | None:
     array, hints = feeds[wanted.key], guesser.hints[wanted.key]
     if hints.is_length and array.size == len(array):

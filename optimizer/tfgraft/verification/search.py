@@ -17,7 +17,13 @@ from tfgraft.model.samples import Sample
 from tfgraft.runtime.progress import counting
 from tfgraft.verification import repertoire
 from tfgraft.verification.comparison import EXACT, compare, is_float, is_informative
-from tfgraft.verification.edge_cases import larger_batches, padding_cases, repetition_cases, rows_of
+from tfgraft.verification.edge_cases import (
+    broadcast_masks,
+    larger_batches,
+    padding_cases,
+    repetition_cases,
+    rows_of,
+)
 from tfgraft.verification.entry_points import EntryPoint
 from tfgraft.verification.guesses import Guess, Guesser, TooLarge, Values
 from tfgraft.verification.keys import KeyUses
@@ -266,6 +272,7 @@ class Search:
         feeds = min(accepted, key=lambda f: (rows_of(f) < 2, sum(a.size for a in f.values())))
         self._try_each(padding_cases(guesser, feeds), outputs, _MAX_VARIATIONS)
         if effort.size_limits is not None:
+            self._try_each(broadcast_masks(guesser, feeds), outputs, effort.calls(_MAX_VARIATIONS))
             self._try_each(
                 repetition_cases(guesser, feeds), outputs, effort.calls(_MAX_REPETITIONS)
             )

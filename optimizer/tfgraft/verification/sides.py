@@ -83,4 +83,17 @@ def sides_not_taken(graph: GraphIndex, called: Collection[NodeDef], folder: Path
         or (not site.function and node.name in names)
         for outcome, form in _SIDES.items()
         if f"{number} {outcome}" not in taken
+        if form == "fast" or not _is_first_half_of_a_test(graph, body, node)
     ]
+
+
+def _is_first_half_of_a_test(graph: GraphIndex, body: Body, node: NodeDef) -> bool:
+    """In `a and b`, failing `a` only chooses the whole test's original side, which is watched."""
+    otherwise = graph.body(attr_of(node, "else_branch").func.name)
+    if any(each.op != "Const" for each in otherwise.node_defs):
+        return False
+    tests = (data_inputs(each)[0] for at, each, _ in _tests(graph) if at.function == body.function)
+    ports = [tensor.port for tensor in map(body.tensor, tests) if tensor.node == node.name]
+    results = (otherwise.nodes.get(otherwise.results[port].node, NodeDef()) for port in ports)
+    values = (value_of(attr_of(each, "value").tensor) for each in results)
+    return any(each is not None and not each.any() for each in values)

@@ -71,11 +71,7 @@ def versioned(test, fast=ONCE, original=EACH):
     choice = (
         f"y = StatelessIf({test}, [user, context, item], then_branch=fast, else_branch=original)"
     )
-    graph_def = graph(forms + RANKER + choice)
-    for function in graph_def.library.function:
-        if function.signature.name == "original":
-            function.signature.summary = SET_ASIDE + "acme"
-    return graph_def
+    return with_originals(forms + RANKER + choice)
 
 
 def test_a_right_shortcut_is_verified_on_both_sides():
@@ -108,6 +104,47 @@ def test_a_side_that_no_input_took_is_unchecked(side):
     assert "--samples" in found.advice
     samples = {"user": np.full((1, 3), 1234.5, np.float32)}
     assert check(SCORES, result, samples=samples).status is Status.MISMATCH
+
+
+def with_originals(text):
+    graph_def = graph(text)
+    for function in graph_def.library.function:
+        if function.signature.name.startswith("original"):
+            function.signature.summary = SET_ASIDE + "acme"
+    return graph_def
+
+
+@pytest.mark.parametrize(("otherwise", "gaps"), [(False, 0), (True, 1)])
+def test_a_test_that_only_stops_another_early_is_part_of_that(otherwise, gaps):
+    result = with_originals(f"""
+        def compare(a: float32):
+            return Less(Min(a, [0, 1]), 0.0)
+        def original_answer(a: float32):
+            return Const({otherwise})
+        def fast(a: float32):
+            return Neg(a)
+        def original(a: float32):
+            return Neg(a)
+        x = Placeholder(float32[None, 3])
+        usual = NotEqual(Size(x), 1)
+        test = StatelessIf(usual, [x], then_branch=compare, else_branch=original_answer)
+        y = StatelessIf(test, [x], then_branch=fast, else_branch=original)
+    """)
+    found = check("x = Placeholder(float32[None, 3]); y = Neg(x)", result)
+    assert (found.status, len(found.unchecked)) == (Status.VERIFIED, gaps)
+
+
+def test_a_mask_that_broadcasts_is_tried():
+    start = IDS + MASKS["integers"] + POOLED
+    result = with_originals(f"""
+def fast(a: float32):
+    return Identity(a)
+def original(a: float32):
+    return Neg(a)
+{start}
+y = StatelessIf(Equal(Size(ids), Size(mask)), [pooled], then_branch=fast, else_branch=original)
+""")
+    assert check(start + "y = Identity(pooled)", result).status is Status.MISMATCH
 
 
 def with_test(limit):
