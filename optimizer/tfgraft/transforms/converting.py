@@ -18,6 +18,7 @@ from tfgraft.transforms.freezing import tables
 from tfgraft.transforms.freezing.graph_def import GraphDefFreezer
 from tfgraft.transforms.freezing.packing import Packing
 from tfgraft.transforms.freezing.saved_model import SavedModelFreezer
+from tfgraft.transforms.function_names import distinguish_new_functions
 from tfgraft.transforms.gradients import CustomGradients, has_dropped_gradients
 from tfgraft.transforms.liveness import live_after_cut, remove_dead
 from tfgraft.transforms.saver import ensure_saver
@@ -90,6 +91,10 @@ class Conversion:
             gradients.detach()
         for meta_graph in model.meta_graphs:
             spell_out_all(meta_graph.graph.library)
+        if model.format.is_graph_def:
+            stored = (each.graph_def.library.function for each in self._stored.meta_graphs)
+            names = {function.signature.name for functions in stored for function in functions}
+            distinguish_new_functions(model.meta_graphs[0].graph.library, names)
         if not isinstance(model, SavedModelFolder):
             return
         for meta_graph in model.meta_graphs if model.tensors or model.checkpoint else ():

@@ -106,6 +106,12 @@ class Library:
         for node in function.body.nodes:
             self.journal.append(node.provenance.history, entry)
 
+    def rename(self, function: Function, name: str) -> None:
+        """Give a function a free name. Its callers are yours to change."""
+        self.journal.edited(self.rename, function, function.name)
+        self._functions[name] = self._functions.pop(function.name)
+        function.name = name
+
     def remove_unreachable(self) -> None:
         """Remove the functions that neither the main graph nor a pinned function leads to."""
         called = [name for node in self.calls_in(self.main) for name in node.functions]
