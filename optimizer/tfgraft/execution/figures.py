@@ -11,12 +11,14 @@ import numpy as np
 _NOISE = 1.03
 """Two loaded copies of one model differ by about this much, however long they are timed."""
 _NOISE_OF_FEW_ROUNDS = 1.15
+"""With fewer than `_ENOUGH_ROUNDS`, the winner must take every round, and by this much."""
 _ENOUGH_ROUNDS = 5
 _NOISE_SECONDS = 20e-6
 """It takes about this long to wake a thread."""
 _STANDARD_DEVIATIONS = 2
 _PRECISION = 0.015
 _CHANGE_THAT_MATTERS = 0.06
+"""If the rounds leave room for such a change, the timing is too noisy to rule it out."""
 
 
 @dataclass(frozen=True)

@@ -38,10 +38,13 @@ T = TypeVar("T")
 CHECKPOINT = f"./{VARIABLES_PREFIX}"
 """Where the model finds its checkpoint."""
 CALL_SECONDS = 10.0
+"""For one call of a small model. It grows with the model's bytes and nodes."""
 LOAD_TIMEOUT_FACTOR = 6.0
 SAMPLE_TIMEOUT_FACTOR = 30.0
+"""A user's request is known to be real, so it may take far longer than a guess."""
 _MEMORY = 2 * 2**30
 _RESULT_BYTES = 128 * 2**20
+"""For one call's results, beyond an allowance for the sizes of the model and the samples."""
 _MAX_REASON = 300
 _JOB = "runs the model"
 _NAME_LIBRARY = "; name its library in --op-library"

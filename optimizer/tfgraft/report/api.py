@@ -29,8 +29,8 @@ class Result(Optimization):
     """An optimized model, with its report.
 
     Its `original` and `written` are the two models as stored, each with its `meta_graphs`. It keeps
-    the model in a temporary folder, with one file open, for as long as it lives. It can be pickled,
-    and survives a fork.
+    the model in a temporary folder, with one file open, for as long as it lives. It survives a fork
+    and can be pickled, so a `multiprocessing` pool can return it.
     """
 
     @property

@@ -14,6 +14,7 @@ from tfgraft.verification.search import Call
 from tfgraft_api import ops
 
 LARGE_MODEL_BYTES = 2**25
+"""Above this, a model gets fewer guesses, and each further trace of a network gets one call."""
 _PACKAGING = ops.PLAIN_CALLS | {"Identity", "NoOp", "Cast", "Pack", "Const", "Placeholder"}
 _PACKAGING |= ops.VARIABLES
 

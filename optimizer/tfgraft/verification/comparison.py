@@ -34,6 +34,7 @@ class Tolerance:
 
 _CHUNK = 2**16
 _MASK_GAP = 100
+"""A mask's value, such as -1e9, counts as one only if it is this many times all the others."""
 _Pair = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 EXACT = Tolerance()

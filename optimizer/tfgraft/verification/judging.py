@@ -34,7 +34,9 @@ from tfgraft.verification.search import Call
 from tfgraft_api import Lossy
 
 _NOISE_MARGIN = 4
+"""A difference may be this many times what noise in the original's last bits causes."""
 _MEANINGFUL_NOISE = 1e-3
+"""An output that the noise moves by more proves nothing, so it is listed as unchecked."""
 _RANDOM_RERUNS = 8
 _NO_HIT_REASON = "no input that was tried hit one of its keys"
 _UNSTABLE_REASON = "the original itself gives other values from run to run, or when re-rounded"

@@ -11,6 +11,7 @@ _GATHERS = ops.GATHERS | {"ResourceGather"}
 _COUNTERS = ("Range", "Cumsum")
 _SLICES = ("Slice", "StridedSlice")
 _LONGEST = 2048
+"""The longest sequence that is tried to reach the end of a table of positions."""
 
 
 def longest_sequence(nodes: Iterable[Node]) -> int | None:

@@ -55,6 +55,7 @@ from tfgraft_api import Code, Graph, Lossy, Node, StatusError, suggestion
 Outcomes = list[Arrays | Failure]
 
 _MAX_LOSSES = 6
+"""The crashes and timeouts that all signatures together may cause."""
 
 
 class Reference:

@@ -36,8 +36,10 @@ from tfgraft.verification.variety import Variety, is_blank
 
 _MAX_ATTEMPTS = 400
 _MAX_LOSSES = 2
+"""The crashes and timeouts after which guessing gives up on one signature."""
 _MAX_OVERSIZED = 3
 _MAX_VARIATIONS = 16
+"""Of a sample. Each pads a mask, replaces one input, or shortens the sequences."""
 _MAX_REPETITIONS = 32
 _INPUT_RELATED = (Cause.REJECTED, Cause.TOO_LARGE, Cause.LOST)
 _LOADER_RELATED = (Cause.UNINITIALIZED, Cause.UNREACHABLE)

@@ -35,7 +35,9 @@ _BLOCK_WIDTHS = (384, 192)
 """No powers of two, whose rows compete for the same few lines of the CPU's cache."""
 _MOST_BLOCKS = 24
 _LARGE_WEIGHT_BYTES = 256 << 10
+"""From this size on, weights are offered swapped, in the graph, and in panels."""
 _PANEL_WIDTH = 64
+"""oneDNN reads panels of this many columns without packing them."""
 _WINOGRAD_CHANNELS = range(32, 257)
 """With fewer, the transforms cost more than they save. With more, the larger weights do."""
 _FEW_CHANNELS = 4

@@ -15,7 +15,9 @@ Operand: TypeAlias = Value | Expr
 
 ANY_USUAL_BATCH = 256
 _MOST_WEIGHTS_TO_PACK = 1 << 15
+"""A cell with more is fused only at a batch of 1."""
 _MOST_PRODUCTS_IN_A_STEP = 1 << 18
+"""A smaller cell is fused while the batch size times its number of weights is at most this."""
 _VARIABLES = {
     **dict.fromkeys(("step", "steps"), tf.int32),
     **dict.fromkeys(("outputs", "states", "inputs"), tf.variant),

@@ -138,7 +138,8 @@ class Library:
         return found
 
     def call_graph(self) -> nx.DiGraph[str]:
-        """An edge from each function to those that it refers to. The main graph is ""."""
+        """A `networkx` graph, with an edge from each function to those that it refers to. The
+        main graph is ""."""
         calls: nx.DiGraph[str] = nx.DiGraph()
         calls.add_nodes_from(["", *self._functions])
         for name, nodes in self.callers().items():

@@ -24,6 +24,7 @@ _FEW_BYTES = 64 << 10
 _MOST_GROWTH = 0.5
 """As a share of the model's weights."""
 _SMALL_GROWTH = 8 << 20
+"""What the weights may grow by in any case. It goes to what saves the most time per byte."""
 _MOST_EMBEDDED = 512 << 20
 """A graph holds 2 GiB at most, and loading copies it several times."""
 

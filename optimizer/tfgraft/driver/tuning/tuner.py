@@ -23,6 +23,8 @@ from tfgraft.transforms.freezing.packing import Packing
 from tfgraft_api import Graph, GrapplerItem, Node, RegionEdit, Replacement, node_cost
 
 _MOST_CLUTTER = 16 << 20
+"""Between two runs of a layer, the other weights push its own out of the caches. A part's timing
+imitates that, with as many bytes as the model's weights have, up to this."""
 _FLOPS_PER_BYTE = 8
 _SHARE_FOR_REGIONS = 0.4
 

@@ -75,8 +75,8 @@ class Profile(PlainData):
     scopes: list[ScopeTime]
     """Each is followed by the scopes inside it, the slowest first."""
     nodes: list[NodeTime]
-    """Each has its `node` name, `function`, `op`, `seconds`, `share`, `input_shapes` and
-    `gflops_per_second`."""
+    """Each has its `node` name, `function`, `op`, `seconds`, `share`, `input_shapes`,
+    `output_shapes` and `gflops_per_second`."""
     calls: int = 1
     """The figures are the mean of so many."""
     samples: SampleUse | None = None

@@ -28,6 +28,7 @@ MIN_WEIGHT_BYTES = 64 << 10
 MIN_INDEX_BYTES = 1 << 20
 _INDEX_TYPES = (tf.int32, tf.int64, tf.string)
 _MIN_SHARED_BYTES = 4 << 10
+"""A constant of this size moves too, if its copies add up to the size from which one would."""
 _MAIN = ""
 _KEY_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"  # The TF2 loader insists on it.
 
