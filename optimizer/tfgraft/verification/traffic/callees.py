@@ -126,8 +126,7 @@ class Callee:
         feeds, batched, sizes = {}, [], set()
         for each, value in values:
             shape = self._shape_of(each)
-            is_list = shape is None or any(size != 1 for size in shape[1:])
-            array = as_array(value, each.key, each.dtype, is_list)
+            array = as_array(value, each.key, each.dtype, _row_size(shape))
             if (row := _as_row(array, shape)) is not None:
                 feeds[each.key] = row[np.newaxis]
                 batched.append(each.key)
@@ -196,7 +195,8 @@ class Callee:
             if (column := _column(named, [name], self.features)) is None:
                 absent.add(name)
             elif not is_missing(value := named[column]):
-                array = as_array(value, name, numpy_type(feature.dtype), feature.is_list)
+                size = None if feature.is_list and feature.length == 1 else feature.length
+                array = as_array(value, name, numpy_type(feature.dtype), size)
                 if feature.is_sequence:
                     for step in np.atleast_1d(array):
                         proto = example.feature_lists.feature_list[name].feature.add()
@@ -225,6 +225,11 @@ def _column(named: Collection[str], names: Sequence[str], taken: Collection[str]
     if len(alike) > 1:
         raise Misfit(f'both "{alike[0]}" and "{alike[1]}" may be "{names[0]}". Rename one.')
     return next(iter(alike), None)
+
+
+def _row_size(shape: Dims) -> int | None:
+    is_free = shape is None or None in shape[1:]
+    return None if is_free else math.prod(size or 0 for size in (shape or ())[1:])
 
 
 def _as_row(array: NDArray[Any], shape: Dims) -> NDArray[Any] | None:

@@ -6,7 +6,6 @@ import heapq
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from tfgraft.model.samples import Sample
@@ -59,27 +58,31 @@ class Reading:
 
     def draw(self, items: Iterable[Item]) -> tuple[list[Item], int]:
         """Those to decode, and how many there were."""
-        items = iter(items)
-        if (first := next(items, None)) is None:
-            return [], 0
-        drawn, count = drawn_from(chain([first], items), self.room_for(first.size))
+        most = self.room_for(0)
+        drawn, count = drawn_from(items, most, lambda item: item.size)
         return drawn, count + self.passed_over
 
 
-def drawn_from(items: Iterable[T], most: int | None) -> tuple[list[T], int]:
-    """A seeded sample in its order, and the number of all. It never holds more than `most`."""
+def drawn_from(
+    items: Iterable[T], most: int | None, size_of: Callable[[T], int] = lambda _: 0
+) -> tuple[list[T], int]:
+    """A seeded sample in its order, and the number of all.
+
+    It never holds more than `most`, nor, beyond a few, more than `MOST_BYTES`.
+    """
     if most is None:
         every = list(items)
         return every, len(every)
-    count, chance = 0, random.Random(0).random
-
-    def lot(_: object) -> float:
-        nonlocal count
-        count += 1
-        return chance()
-
-    drawn = heapq.nsmallest(most, enumerate(items), key=lot)
-    return [item for _, item in sorted(drawn, key=lambda pair: pair[0])], count
+    held: list[tuple[float, int, T]] = []  # Those with the lowest lots, the highest on top.
+    chance, limit, count, size = random.Random(0).random, 1.0, 0, 0
+    for count, item in enumerate(items, start=1):
+        if (lot := chance()) < limit:
+            heapq.heappush(held, (-lot, count, item))
+            size += size_of(item)
+        while len(held) > most or (size > MOST_BYTES and len(held) > FEWEST_REQUESTS):
+            negated, _, dropped = heapq.heappop(held)
+            limit, size = -negated, size - size_of(dropped)
+    return [item for *_, item in sorted(held, key=lambda each: each[1])], count
 
 
 def unreadable(where: object, cause: str, code: Code = Code.INVALID_ARGUMENT) -> StatusError:

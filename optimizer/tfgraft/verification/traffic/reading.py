@@ -26,12 +26,21 @@ from tfgraft.verification.samples import by_tensor, with_assumptions
 from tfgraft.verification.traffic import arrays, records, rest, tables, text
 from tfgraft.verification.traffic.callees import Callee
 from tfgraft.verification.traffic.grouping import affordable, grouped
-from tfgraft.verification.traffic.items import Item, Misfit, Reading, Unrelated, unreadable
+from tfgraft.verification.traffic.items import (
+    MOST_CALLS,
+    Item,
+    Misfit,
+    Reading,
+    Unrelated,
+    drawn_from,
+    unreadable,
+)
 from tfgraft_api import Code, Graph, StatusError
 
 Reader = Callable[[Path, Reading], Iterable[Item]]
 
 _MEDIA = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".wav")
+_SPREADSHEETS = (".xlsx", ".xlsm", ".ods")
 _READERS: dict[str, Reader] = {
     ".npy": arrays.read_npy,
     ".npz": arrays.read_npz,
@@ -41,6 +50,9 @@ _READERS: dict[str, Reader] = {
     **dict.fromkeys(_MEDIA, text.read_media),
 }
 _MOST_WARM_UPS = 8
+_MOST_DECODED_REQUESTS = 4 * MOST_CALLS
+"""With room for those that are for other signatures."""
+_ABOUT_THE_DATA = ("readme", "license", "licence")
 
 
 def with_samples_read(model: StoredModel, options: Options) -> Options:
@@ -171,7 +183,8 @@ def _reader_of(path: Path) -> Reader | None:
         return reader
     if records.compression_of(path) is not None:
         return records.read_records
-    return arrays.read_npz if zipfile.is_zipfile(path) else None
+    is_archive = path.suffix.lower() not in _SPREADSHEETS and zipfile.is_zipfile(path)
+    return arrays.read_npz if is_archive else None
 
 
 def _in_folder(folder: Path, reading: Reading) -> Iterator[Item]:
@@ -183,8 +196,9 @@ def _in_folder(folder: Path, reading: Reading) -> Iterator[Item]:
     has_media = any(each.suffix.lower() in _MEDIA for each in files)
     ignored = []
     for file in files:
-        reader = None if has_media and file.suffix.lower() not in _MEDIA else _reader_of(file)
-        if reader:
+        is_media = file.suffix.lower() in _MEDIA
+        is_aside = not is_media and (has_media or file.stem.lower() in _ABOUT_THE_DATA)
+        if not is_aside and (reader := _reader_of(file)):
             yield from reader(file, reading)
         else:
             ignored.append(str(file.relative_to(folder)))
@@ -195,7 +209,10 @@ def _in_folder(folder: Path, reading: Reading) -> Iterator[Item]:
 def _decode_all(source: object, items: Sequence[Item], reading: Reading) -> list[Sample]:
     if not items:
         raise unreadable(source, " ".join(["there is no row or request in it.", *reading.notes]))
-    decoded = [_decode(item, reading.callees) for item in items]
+    first = _decode(items[0], reading.callees)
+    if first and not (first.are_rows or reading.takes_all):  # Each is a call, so few are needed.
+        items = [items[0], *drawn_from(items[1:], _MOST_DECODED_REQUESTS)[0]]
+    decoded = [first, *(_decode(item, reading.callees) for item in items[1:])]
     strays = [item for item, sample in zip(items, decoded, strict=True) if sample is None]
     if strays:
         known = ", ".join(filter(None, (each.entry.name for each in reading.callees))) or "none"

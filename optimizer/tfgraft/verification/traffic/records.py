@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import tensorflow as tf
 from google.protobuf.message import DecodeError
@@ -27,11 +28,15 @@ _MOST_REPEATED = 2**22
 """A tensor may repeat one element to fill its shape, so a few bytes could ask for terabytes."""
 
 
+def _records(path: Path, compression: str) -> Iterator[bytes]:
+    return cast("Iterator[bytes]", RecordIterator(os.fsencode(path.absolute()), compression))
+
+
 def compression_of(path: Path) -> str | None:
     """None if it is no TFRecord. Each record has checksums, so there is no mistaking one."""
     for compression in ("", "GZIP", "ZLIB"):
         with suppress(tf.errors.OpError, StopIteration):
-            next(RecordIterator(str(path.absolute()), compression))
+            next(_records(path, compression))
             return compression
     return None
 
@@ -39,12 +44,13 @@ def compression_of(path: Path) -> str | None:
 def read_records(path: Path, reading: Reading) -> Iterator[Item]:
     if (compression := compression_of(path)) is None:
         kinds = ".csv, .tsv, .json, .jsonl, .txt, .npy, .npz, or that of a picture or a sound"
-        raise unreadable(path, f"it is no TFRecord, and its suffix is none of {kinds}.")
+        cause = f"it is no TFRecord, and its suffix is none of {kinds}."
+        raise unreadable(path, f"{cause} Save a spreadsheet as CSV.")
     # Byte for byte, the log of a classification is a `SequenceExample` too.
     may_classify = all(each.entry.ops.isdisjoint(SEQUENCE_PARSERS) for each in reading.callees)
     number, is_log = 0, None
     try:
-        for number, record in enumerate(RecordIterator(str(path.absolute()), compression), start=1):
+        for number, record in enumerate(_records(path, compression), start=1):
             place = f"{path}, record {number}"
             is_log = _is_log(record, may_classify) if is_log is None else is_log
             if is_log:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -20,6 +21,8 @@ from tfgraft.verification.traffic.values import Cell, decimal_mark_in
 _DELIMITERS = ",;\t|"
 _LINES_OF_TITLES = 20
 _ROWS_FOR_MARK = 1000
+_NUMBERED = re.compile(r"(.+?)[_.\[-]?\d+\]?")
+_ONE_CELL = "A vector goes in one cell, as [1, 2], and not in several columns."
 
 Rows = Iterator[tuple[int, list[str]]]
 
@@ -41,6 +44,8 @@ def read_table(path: Path, reading: Reading) -> Iterator[Item]:
     for name, count in Counter(names).items():
         if count > 1 and loosely(name) in types:
             raise unreadable(path, f'{count} columns are named "{name}". Rename all but one.')
+    if spread := _spread_over_columns(names, types):
+        raise unreadable(path, f'"{spread}" is spread over numbered columns. {_ONE_CELL}')
     first = list(islice(rows, _ROWS_FOR_MARK))
     numeric = [
         at
@@ -85,9 +90,17 @@ def _no_header(path: Path, lines: Sequence[str], callee: Callee) -> Exception:
     return unreadable(
         path,
         f"no header names an input. It begins with {first!r:.80}.\n  Give it the columns "
-        f"{some(names, 12)}. A cell may hold a list, such as [1, 2]. "
-        "To feed whole lines, name it .txt.",
+        f"{some(names, 12)}. {_ONE_CELL} To feed whole lines, name it .txt.",
     )
+
+
+def _spread_over_columns(names: Sequence[str], known: Collection[str]) -> str | None:
+    """A name of the model's that has no column, but several such as x_0 and x_1."""
+    present = dict.fromkeys(map(loosely, names))
+    numbered = filter(None, (_NUMBERED.fullmatch(name) for name in present if name not in known))
+    stems = Counter(match[1] for match in numbered)
+    spread = (stem for stem, count in stems.items() if count > 1 and stem in known)
+    return next((stem for stem in spread if stem not in present), None)
 
 
 def _rows(path: Path, lines: Iterator[str], delimiter: str, number: int, is_spaced: bool) -> Rows:

@@ -13,21 +13,18 @@ from tfgraft.verification.traffic.callees import Callee
 from tfgraft.verification.traffic.items import Item, Reading, Unrelated, unreadable
 from tfgraft.verification.traffic.values import Cell
 
-_NOT_UTF_8 = "is not UTF-8, but perhaps UTF-16 or Latin-1. Save the file as UTF-8."
-
 
 def lines_of(path: Path) -> Iterator[str]:
     """With their ends."""
     number, open_file = 0, gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with open_file(path, "rt", encoding="utf-8-sig", newline="") as file:
-            for number, line in enumerate(file, start=1):
-                if "\0" in line:  # As every other byte of UTF-16 is.
-                    raise unreadable(path, f"line {number} has a zero byte, so it {_NOT_UTF_8}")
+            for line in file:
+                number += 1
                 yield line
     except UnicodeDecodeError as error:
         number += 1 + error.object[: error.start].count(b"\n")
-        raise unreadable(path, f"line {number} {_NOT_UTF_8}") from None
+        raise unreadable(path, f"line {number} is not UTF-8. Save the file as UTF-8.") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise unreadable(path, f"it is no whole gzip file ({error}).") from None
 

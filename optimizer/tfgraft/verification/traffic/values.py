@@ -22,11 +22,13 @@ from tfgraft_api import StatusError
 
 _NUMBER = re.compile(r"[+-]?(?:\d+([.,])?\d*|([.,])\d+)(?:e[+-]?\d{1,4})?", re.ASCII)
 _MAY_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([\s.,'\u2019])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)")
 _FLAGS = {"true": True, "false": False}
 _FIRST_ROUNDED = 10**11
 """From here on, a spreadsheet shows an integer as 1.23457E+11, and saves what it shows."""
 _FIRST_INEXACT = 2**53
+_NEED_NO_READING: dict[str, set[type]] = {"f": {int, float}, "i": {int}, "u": {int}}
 _PLAIN_NUMBERS = "Write plain numbers, such as 1234.5 or nan, and a list as [1, 2]."
 
 
@@ -49,11 +51,11 @@ def is_missing(value: object) -> bool:
     return value is None or (isinstance(value, Cell) and not value.text.strip())
 
 
-def as_array(value: Any, name: str, dtype: np.dtype[Any], is_list: bool = True) -> NDArray[Any]:
-    """`is_list` says whether a cell may hold several values. Raises `Misfit`."""
+def as_array(value: Any, name: str, dtype: np.dtype[Any], size: int | None = None) -> NDArray[Any]:
+    """`size` is the number of values that a cell is to hold, if that is fixed. Raises `Misfit`."""
     try:
         if isinstance(value, Cell):
-            value = _in_cell(value, dtype, is_list)
+            value = _in_cell(value, dtype, size)
         if isinstance(value, list | str | int | float | Mapping | None):
             value = _with_leaves_read(value, dtype)
         return to_input(value.encode() if isinstance(value, str) else value, name, dtype, None)
@@ -66,8 +68,8 @@ def as_array(value: Any, name: str, dtype: np.dtype[Any], is_list: bool = True) 
         raise Misfit(f'"{name}" is nested too deeply, or is no valid text.') from None
 
 
-def _in_cell(cell: Cell, dtype: np.dtype[Any], is_list: bool) -> Any:
-    text = cell.text.strip()
+def _in_cell(cell: Cell, dtype: np.dtype[Any], size: int | None) -> Any:
+    text, is_list = cell.text.strip(), size != 1
     is_bracketed = text.startswith("[") and text.endswith("]")
     if is_bracketed and (is_list or dtype.kind != "O"):
         with suppress(ValueError, SyntaxError, TypeError, MemoryError):
@@ -84,6 +86,10 @@ def _in_cell(cell: Cell, dtype: np.dtype[Any], is_list: bool) -> Any:
     if is_bracketed:
         inner = text[1:-1]
         return inner.split(",") if "," in inner else inner.split()
+    grouped = _GROUPED.fullmatch(text)
+    # `_number` tells 1.234 by the file's decimal mark, and 101 202 may be the list that is needed.
+    if grouped and not (_NUMBER.fullmatch(text) or (is_list and size and grouped[1] == " ")):
+        raise Misfit(f"{text!r:.60} seems to have a thousands separator. {_PLAIN_NUMBERS}")
     if is_list and "," in text and not (cell.decimal_mark == "," and dtype.kind == "f"):
         raise Misfit(f"{text!r:.60} may be one number or several. {_PLAIN_NUMBERS}")
     numbers = [
@@ -94,7 +100,7 @@ def _in_cell(cell: Cell, dtype: np.dtype[Any], is_list: bool) -> Any:
 
 def _with_leaves_read(value: Any, dtype: np.dtype[Any]) -> Any:
     if isinstance(value, list):
-        if dtype.kind == "f" and all(type(each) is float for each in value):  # The bulk of a log.
+        if set(map(type, value)) <= _NEED_NO_READING.get(dtype.kind, set()):  # The bulk of a log.
             return value
         leaves = [_with_leaves_read(each, dtype) for each in value]
         if len({len(each) if isinstance(each, list) else None for each in leaves}) > 1:

@@ -3,7 +3,9 @@
 import base64
 import gzip
 import json
+import os
 import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
@@ -14,7 +16,8 @@ from tests.host.verification.models import graph, save_v1
 from tfgraft.model.options import Options
 from tfgraft.model.reading import read_model
 from tfgraft.model.serving_logs import PredictionLog
-from tfgraft.verification.traffic import read_samples
+from tfgraft.verification.traffic import read_samples, rest
+from tfgraft.verification.traffic.items import MOST_BYTES, Item, Reading
 from tfgraft_api import StatusError
 
 v1 = tf.compat.v1
@@ -126,8 +129,9 @@ def test_tables_as_people_save_them(saved, text):
         ("age,id,zip\n", "no row"),
         ('age,id,zip\n1,2,"3\n4,5,6\n', "row 2 is no CSV"),
         ("age,id,zip\n1,2,é\n".encode("latin-1"), "line 2 is not UTF-8.*Save the file as UTF-8"),
-        ("age,id,zip\n".encode("utf-16"), "line 1 .*is not UTF-8"),
-        ("age,id,zip\n".encode("utf-16-be"), "line 1 .*is not UTF-8"),
+        ("age,id,zip\n".encode("utf-16"), "line 1 is not UTF-8"),
+        ("age_0,age_1,id,zip\n1,2,3,4\n", '"age" is spread over numbered columns'),
+        ("0,1,2\n1,2,3\n", "(?s:.*)A vector goes in one cell"),
     ],
 )
 def test_a_table_is_never_misread(saved, content, words):
@@ -328,3 +332,44 @@ def test_a_metric_gets_every_row_in_order(saved):
 def test_a_dataset_of_rows_with_labels():
     dataset = tf.data.Dataset.from_tensor_slices(({"x": [[1, 2], [3, 4]], "w": [1, 1]}, [0, 1]))
     assert calls(VECTORS, dataset) == [{"x": [[1, 2], [3, 4]]}]
+
+
+@pytest.mark.parametrize("shape", ["None", "None, None"])
+@pytest.mark.parametrize(
+    "cell", ["1 234", "1\xa0234,5", "1\u202f234", "1'234", "1,234.5", "1.234,5", "1.234.567"]
+)
+def test_a_thousands_separator_is_named_and_makes_no_list(saved, shape, cell):
+    with pytest.raises(StatusError, match=r"row 2: .* thousands separator"):
+        read(f"x = Placeholder(float32[{shape}]); y = Abs(x)", saved("a.csv", f'x\n"{cell}"\n'))
+
+
+def test_spaces_part_the_numbers_of_a_vector(saved):
+    assert calls(VECTORS, saved("a.csv", "x,x_1,x_2\n101 202,0,0\n")) == [{"x": [[101, 202]]}]
+
+
+def test_a_folders_other_files_are_not_fed(saved, tmp_path):
+    for name in ("a.txt", "README.txt", os.fsdecode(b"caf\xe9.bin")):
+        saved(f"data/{name}", "hello")
+    with zipfile.ZipFile(tmp_path / "data/a.xlsx", "w") as workbook:
+        workbook.writestr("xl/workbook.xml", "")
+    samples = read(TEXTS, tmp_path / "data")
+    assert samples.given == 1
+    assert "README.txt, a.xlsx" in samples.notes[0]
+    with pytest.raises(StatusError, match="Save a spreadsheet as CSV"):
+        read(TEXTS, tmp_path / "data/a.xlsx")
+
+
+def test_a_small_first_item_makes_no_room_for_many_large_ones():
+    items = (Item(str(number), 2**20 if number else 1, repr) for number in range(5000))
+    drawn, count = Reading([], takes_all=False).draw(items)
+    assert count == 5000
+    assert MOST_BYTES / 2 < sum(each.size for each in drawn) <= MOST_BYTES
+    assert int(drawn[-1].place) > 4500
+
+
+def test_few_more_requests_are_decoded_than_are_called(saved, monkeypatch):
+    decode, decoded = rest._decode, []
+    monkeypatch.setattr(rest, "_decode", lambda *given: decoded.append(given) or decode(*given))
+    samples = read(VECTORS, saved("a.jsonl", '{"instances": [[1, 2]]}\n' * 3000))
+    assert (samples.given, len(samples.calls)) == (3000, 64)
+    assert len(decoded) < 300
