@@ -16,7 +16,7 @@ _MOST_SPLITS = 24
 
 
 def costliest(
-    items: Sequence[T], error_of: Callable[[Sequence[T]], float]
+    items: Sequence[T], error_of: Callable[[Sequence[T]], float], most_splits: int = _MOST_SPLITS
 ) -> Iterator[tuple[Sequence[T], float]]:
     """Every item once, the costliest first, with the error that it causes alone.
 
@@ -34,7 +34,7 @@ def costliest(
     splits = 1
     while groups:
         negated, _, group = heapq.heappop(groups)
-        if len(group) > 1 and splits < _MOST_SPLITS:
+        if len(group) > 1 and splits < most_splits:
             splits += 1
             measure(group)
         else:

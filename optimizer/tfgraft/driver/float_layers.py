@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Protocol
 
 from tfgraft.driver.costliest import costliest
 from tfgraft.plugins.schedule import Schedule
 from tfgraft.transforms.compressing import Compression, compression
 from tfgraft.verification import Status, Verification
+
+_SPARE_SPLITS = 2
+"""Beyond those that find one weight among all. Each trial runs every pass again."""
 
 
 class Trial(Protocol):
@@ -41,9 +46,12 @@ def weights_to_keep(weights: Sequence[str], trial: Trial) -> list[str]:
     def loss_from(group: Sequence[str]) -> float:
         return trial(set(weights).difference(group), is_quick=True).loss
 
-    kept: list[str] = []
-    for group, _ in costliest(weights, loss_from) if len(weights) > 1 else ():
-        kept += group
-        if len(kept) < len(weights) and trial(kept, is_quick=False).status is not Status.MISMATCH:
-            return kept
-    return []
+    def is_enough(kept: Sequence[str]) -> bool:
+        return trial(kept, is_quick=False).status is not Status.MISMATCH
+
+    if len(weights) < 2:
+        return []
+    ranked = costliest(weights, loss_from, len(weights).bit_length() + _SPARE_SPLITS)
+    *choices, _ = accumulate(list(group) for group, _ in ranked)
+    enough = bisect_left(choices, True, key=is_enough)
+    return choices[enough] if enough < len(choices) else []

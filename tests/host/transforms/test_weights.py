@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -6,6 +8,8 @@ import tfgraft
 from tests.host.plugins.fakes import traced
 from tests.host.verification.models import graph, save_v2, v1, weights
 from tests.running import run_graph
+from tfgraft.driver.float_layers import weights_to_keep
+from tfgraft.verification import Status
 from tfgraft_api import StatusError
 
 DENSE = "x = Placeholder(float32[None, 64]); y = MatMul(x, w)"
@@ -49,6 +53,22 @@ def test_only_the_layers_that_cost_too_much_stay_in_float():
     assert sorted(report.float_weights) == ["y2/Const", "y5/Const"]
     assert "Large weights: 4 as int8." in report.notes
     assert report.verification.status == "verified"
+
+
+@pytest.mark.parametrize(
+    ("outlier", "tolerance", "counts"), [(1000, 100, [1]), (1, 50, range(50, 65)), (1, 0, [0])]
+)
+def test_the_search_for_costly_weights_takes_few_trials(outlier, tolerance, counts):
+    costs, trials = {f"w{index}": 1 for index in range(100)} | {"w37": outlier}, []
+
+    def trial(in_float, is_quick):
+        trials.append(loss := sum(cost for name, cost in costs.items() if name not in in_float))
+        return SimpleNamespace(loss=loss, status=Status.MISMATCH if loss > tolerance else None)
+
+    kept = weights_to_keep(list(costs), trial)
+    assert len(trials) <= 22
+    assert len(kept) in counts
+    assert not kept or trial(kept, is_quick=False).loss <= tolerance
 
 
 def test_samples_are_not_advised_to_one_who_gave_them():
