@@ -12,6 +12,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tfgraft.execution.graph_index import Body, GraphIndex, attr_of, data_inputs, node_of
 from tfgraft.model.formatting import place
 from tfgraft_api import ops, reachable
+from tfgraft_api.graph.function import SET_ASIDE
 
 _LOWERED_PART = re.compile(r"(body|cond|then|else|branch(\d+))/_\d+/")
 """What the runtime puts between a loop's or a branch's name and that of a node in it."""
@@ -34,8 +35,8 @@ def call_site_of(name: str, graph: GraphIndex, is_fused: bool, ran: Container[st
     while name not in body.nodes and (inlined := _inlined_call(name, body)):
         callers.append(place(inlined[0], function))
         call, function, name = inlined
+        calls += [] if _is_run_time_test(body.nodes[call], graph) else [call]
         body = graph.body(function)
-        calls.append(call)
     prefix = whole.removesuffix(name)
     product = _fused_product(name, body, lambda each: prefix + each in ran) if is_fused else None
     # The nodes of a loop or a branch often repeat its name.
@@ -44,6 +45,12 @@ def call_site_of(name: str, graph: GraphIndex, is_fused: bool, ran: Container[st
     )
     scopes = [scope for scope in path.split("/")[:-1] if not _NAMELESS_CALL.fullmatch(scope)]
     return CallSite(name, function, product, "/".join(scopes), callers)
+
+
+def _is_run_time_test(call: NodeDef, graph: GraphIndex) -> bool:
+    """Such an `If` is named after the last node that it replaced, but holds many layers."""
+    original = graph.functions.get(attr_of(call, "else_branch").func.name)
+    return original is not None and SET_ASIDE in original.signature.summary
 
 
 def _fused_product(last: str, body: Body, ran: Callable[[str], bool]) -> str | None:
