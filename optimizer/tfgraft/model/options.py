@@ -154,7 +154,7 @@ class Options(VerifyOptions):
         return self.inputs if self.cut else ()
 
     def files(self) -> list[Path]:
-        """The samples, plugins and op libraries that are given as files."""
+        """The samples, plugins and op libraries that are given as files or folders."""
         samples = self.samples.paths if isinstance(self.samples, Samples) else self.samples
         given = [
             *(samples if isinstance(samples, list | tuple) else [samples]),
@@ -164,7 +164,7 @@ class Options(VerifyOptions):
         paths = [
             with_home(each).absolute() for each in given if isinstance(each, str | os.PathLike)
         ]
-        return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113
+        return [path for path in paths if os.path.exists(path)]  # noqa: PTH110
 
 
 def library_source(given: PathLike) -> Path | str:

@@ -106,6 +106,12 @@ def test_what_the_run_reads_stays(work, before, name):
     assert contents(work) == files
 
 
+def test_a_folder_of_samples_stays(tmp_path):
+    make(tmp_path, "saved_model.pb", "assets.extra/requests.txt")
+    flags = ["--force", "--no-verify", "--samples", tmp_path / "assets.extra"]
+    assert "which this run reads" in run("optimize", MODELS / "tiny_cnn", tmp_path, *flags).stderr
+
+
 @pytest.mark.parametrize("name", ["m.pb", "samples.npz"])
 def test_a_result_remembers_what_it_read_in_another_folder(work, name):
     result = tfgraft.optimize("m.pb", samples="samples.npz", verify=False)
