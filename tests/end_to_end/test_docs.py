@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -90,3 +91,8 @@ def leads_somewhere(page, link):
 def test_links_lead_somewhere(page):
     links = re.findall(r"(?<!\w)\[[^]]*\]\((?!https?:)([^)]+)", prose(page))
     assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def test_the_changelog_begins_with_the_packages_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert re.search(r"^## (\d\S+)", prose(ROOT / "CHANGELOG.md"), re.M)[1] == project["version"]
