@@ -21,4 +21,6 @@ def distinguish_new_functions(library: Library, original: Collection[str]) -> No
         old = function.name
         library.rename(function, library.unique_name(f"{old}_{digest.hexdigest()[:8]}"))
         for call in callers.get(old, ()):
+            told = len(call.provenance.history)
             calls.retarget(call, old, function.name)
+            del call.provenance.history[told:]  # For `--explain`, that is no rewrite.
