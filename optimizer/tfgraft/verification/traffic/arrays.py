@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -76,6 +77,8 @@ def _reading(path: Path) -> Iterator[None]:
         EOFError,
         MemoryError,
         RuntimeError,
+        SyntaxError,
+        tokenize.TokenError,
         zipfile.BadZipFile,
         zlib.error,
     ) as error:
@@ -145,7 +148,7 @@ def read_dataset(dataset: tf.data.Dataset, reading: Reading) -> Iterator[Item]:
                 return
             inputs = element[0] if isinstance(element, tuple) and element else element
             values = dict(inputs) if isinstance(inputs, Mapping) else {"": inputs}
-            arrays = {name: _as_array(value) for name, value in values.items()}
+            arrays = {str(name): _as_array(value) for name, value in values.items()}
             total += (size := _size(arrays))
             yield Item(f"the dataset's element {number}", size, partial(_element, arrays))
     except tf.errors.OpError as error:

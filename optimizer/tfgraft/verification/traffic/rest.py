@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -35,15 +36,23 @@ def _documents(path: Path) -> Iterator[tuple[str, int, Any, bool]]:
     filled = ((number, line) for number, line in enumerate(lines, start=1) if line.strip())
     if (first := next(filled, None)) is None:
         return
-    try:
-        _DECODER.decode(first[1].strip())
-    except (ValueError, RecursionError):  # It goes on in the next lines, so all are read at once.
-        documents = list(_parsed(path, "".join([first[1], *lines]), first[0]))
-        yield from ((*each, len(documents) == 1) for each in documents)
-        return
+    if _goes_on(first[1].strip()):  # So all lines are read at once.
+        first = first[0], "".join([first[1], *lines])
     second = next(filled, None)
-    for number, line in chain([first], [second] if second else (), filled):
-        yield from ((*each, second is None) for each in _parsed(path, line.strip(), number))
+    for number, text in chain([first], [second] if second else (), filled):
+        documents = list(_parsed(path, text.rstrip(), number))
+        yield from ((*each, second is None and len(documents) == 1) for each in documents)
+
+
+def _goes_on(line: str) -> bool:
+    """Whether it ends inside a document. One that is broken is no reason to load a whole log."""
+    with suppress(ValueError, RecursionError):
+        try:
+            while line:
+                line = line[_DECODER.raw_decode(line)[1] :].lstrip()
+        except json.JSONDecodeError as error:
+            return error.pos == len(line)
+    return False
 
 
 def _parsed(path: Path, text: str, line: int) -> Iterator[tuple[str, int, Any]]:

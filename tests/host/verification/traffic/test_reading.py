@@ -373,3 +373,20 @@ def test_few_more_requests_are_decoded_than_are_called(saved, monkeypatch):
     samples = read(VECTORS, saved("a.jsonl", '{"instances": [[1, 2]]}\n' * 3000))
     assert (samples.given, len(samples.calls)) == (3000, 64)
     assert len(decoded) < 300
+
+
+def test_a_log_that_begins_in_the_middle_of_a_line_is_not_loaded(saved):
+    path = saved("a.jsonl", b"1, 2]]}\n" + b'{"instances": [[1, 2]]}\n' * 1000 + b"\xff")
+    with pytest.raises(StatusError, match="line 1, column 2 is no JSON"):
+        read(VECTORS, path)
+
+
+def test_an_array_with_a_damaged_header_is_an_error(saved, tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((3, 2)))
+    with pytest.raises(StatusError, match=r"b\.npy cannot be read"):
+        read(VECTORS, saved("b.npy", (tmp_path / "a.npy").read_bytes().replace(b"}", b"(", 1)))
+
+
+def test_a_dataset_whose_keys_are_no_names_is_an_error():
+    with pytest.raises(StatusError, match='lacks the input "x:0"'):
+        read(VECTORS, tf.data.Dataset.from_tensors({0: [1, 2]}))
