@@ -156,6 +156,7 @@ def attended(scores, weights="{}"):
         attended(f"AddV2(AddV2(RealDiv({SCORES}, 2.0), b3), 1e-9)"),
         attended("AddV2(c3x3, AddV2(BatchMatMulV2(Mul(x, 0.5), Transpose(k, [0, 1, 3, 2])), b3))"),
         "m = Greater(c3x3, 0.5); " + attended(f"SelectV2(m, {SCORES}, -1e9)"),
+        "m = Greater(c3x3, 0.5); " + attended(f"SelectV2(m, AddV2({SCORES}, 1.0), 0.0)"),
         "m = Greater(c3x3, 0.9); "
         + attended(f"SelectV2(m, {SCORES}, -1e9)", "SelectV2(m, {}, 0.0)"),
         's = Softmax(Einsum([k, Mul(x, 0.5)], equation="aecd,abcd->acbe")); '

@@ -59,9 +59,13 @@ class Attention:
         nodes = attention_nodes(softmax)
         found = _with_operands(nodes) if nodes else None
         for before, step in pairwise(nodes[:-1]):
-            if found and step is not softmax and step.op != "Identity":
-                is_early = nodes.index(step) < nodes.index(softmax)
-                found = (_scored if is_early else _weighted)(found, before.output, step.output)
+            if not found or step is softmax or step.op == "Identity":
+                continue
+            ahead = nodes[nodes.index(step) : nodes.index(softmax)]
+            if not ahead:
+                found = _weighted(found, before.output, step.output)
+            elif not _is_idle_shift(ahead):
+                found = _scored(found, before.output, step.output)
         return found
 
 
@@ -157,11 +161,19 @@ def _order(letters: str, leading: Sequence[str]) -> Order | None:
     return tuple(map(letters.index, [*leading, *others])) if len(others) == 1 else None
 
 
+def _is_idle_shift(steps: Sequence[Node]) -> bool:
+    """Whether the first of those up to the softmax adds a number that the softmax does not see.
+
+    A large one would round the scores off, and a later mask's fill would not move with them.
+    """
+    shifts = [found for found in map(number, steps[0].inputs) if found is not None]
+    largest = 0 if any(step.op in ops.SELECTS for step in steps) else 1
+    return steps[0].op in ops.ADDS and any(abs(shift) <= largest for shift in shifts)
+
+
 def _scored(so_far: Attention, scores: Value, step: Value) -> Attention | None:
     """With one more step ahead of the softmax."""
     other = step.inputs[step.inputs[0] is scores and len(step.inputs) > 1]
-    if step.op in ops.ADDS and (shift := number(other)) is not None and abs(shift) <= 1:
-        return so_far  # A softmax does not see it. A large one would round the scores off.
     if so_far.mask:
         return None
     if step.op in ops.ADDS:
