@@ -23,7 +23,7 @@ from tfgraft.testing.trials import trials_for
 from tfgraft.tools.conformance.cases import Case
 from tfgraft.tools.conformance.checker import Checker
 from tfgraft.verification import Measure, Status
-from tfgraft_api import ROUNDING, Graph, StatusError
+from tfgraft_api import ROUNDING, Graph, Rewriter, StatusError, partition
 
 BACKEND, QUANTIZER = ROOT / "examples/acme_backend.py", ROOT / "examples/quantize.py"
 THREE_ENGINES = """
@@ -125,7 +125,7 @@ def test_mnist_is_verified_with_the_kernel_and_runs_in_tensorflow(real_models, l
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "effect"),
-    [(zeroed_weights, '"y.*" has '), (lambda blob: blob[:-1], "the blob is damaged")],
+    [(zeroed_weights, "output 0 has 0 for "), (lambda blob: blob[:-1], "it fails: .*is damaged")],
     ids=["zeroed", "cut short"],
 )
 def test_a_corrupted_blob_is_a_mismatch_that_names_its_node(library, damage, effect):
@@ -133,8 +133,31 @@ def test_a_corrupted_blob_is_a_mismatch_that_names_its_node(library, damage, eff
         tfgraft.optimize(
             graph_def(THREE_ENGINES), plugins=[corrupting(1, damage)], op_library=library
         )
-    assert re.findall(r"\w+/AcmeEngine", error.value.message) == ["b/AcmeEngine"]
-    assert re.search(effect, error.value.message)
+    assert re.search(f"at 1 of 3 nodes:\n +b/AcmeEngine: {effect}", error.value.message)
+
+
+@pytest.mark.slow
+def test_each_wrong_node_is_named_in_a_loop_and_where_the_outputs_hide_it(library):
+    model = graph_def("""
+        def more(i: int32, a: float32[None, 4]): return Less(i, 2)
+        def step(i: int32, a: float32[None, 4]):
+            looped = Relu(MatMul(a, random(float32[4, 4])))
+            return AddV2(i, 1), Exp(looped)
+        x = Placeholder(float32[None, 4])
+        hidden = Relu(MatMul(x, random(float32[4, 4])))
+        steps, last = While([0, x], cond=more, body=step)
+        y = AddV2(last, Mul(Tanh(hidden), 1e-20))
+    """)
+
+    def optimize(state, graph, item):
+        for region in partition(graph, lambda node: node.op in ("Const", "MatMul", "Relu")):
+            blob = np.int32([1, *[2, 1, 1, 4] * 2, 1, 1, 1, 1, 0]).tobytes()  # Only the Relu.
+            Rewriter(item, ROUNDING).offload(region, "AcmeEngine", blob=blob)
+
+    with pytest.raises(StatusError, match="at 2 of 2 nodes") as error:
+        tfgraft.optimize(model, plugins=[plugin_of(optimize)], passes=[], op_library=library)
+    named = re.findall(r"(\S+): output 0 has", error.value.message)
+    assert sorted(named) == ["hidden/AcmeEngine", "looped/AcmeEngine@step"]
 
 
 @pytest.mark.slow

@@ -90,7 +90,7 @@ class AttemptVerifier:
             omitted, earlier = self._judge_without(limit, attempt, cleared)
         found = self._compare(attempt)
         if found.status == Status.MISMATCH:
-            check_kernels(attempt, found, partial(self._check, attempt))
+            check_kernels(attempt, found, self._verifier(attempt.lossy))
             self._blame(attempt, found, cleared)
         return _with_earlier(found, earlier, omitted, limit, attempt) if limit else found
 

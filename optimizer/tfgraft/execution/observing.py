@@ -43,6 +43,18 @@ class Rows(Request):
     singly: Callable[[], Iterable[Request]] = tuple
 
 
+@dataclass(frozen=True)
+class Required(Request):
+    """One that the model must not reject."""
+
+
+class UnobservableError(StatusError):
+    def __init__(self, reason: str) -> None:
+        self.reason = reason.removesuffix(".")
+        message = f"The values cannot be observed on the samples: {self.reason}."
+        super().__init__(Code.FAILED_PRECONDITION, message)
+
+
 def observe(
     graph: Graph,
     values: Sequence[Value],
@@ -143,7 +155,7 @@ def _run(
                 outcome = box.run(for_probe(request), SAMPLE_TIMEOUT_FACTOR)
                 if not isinstance(outcome, Failure):
                     has_run = True
-                elif outcome.cause is not Cause.REJECTED:
+                elif outcome.cause is not Cause.REJECTED or isinstance(request, Required):
                     _refuse(outcome.reason)
                 else:
                     rejection = rejection or outcome.reason
@@ -161,5 +173,4 @@ def _run(
 
 
 def _refuse(reason: str) -> NoReturn:
-    message = f"The values cannot be observed on the samples: {reason.removesuffix('.')}."
-    raise StatusError(Code.FAILED_PRECONDITION, message)
+    raise UnobservableError(reason)

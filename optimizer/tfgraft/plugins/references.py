@@ -16,6 +16,7 @@ from tfgraft.plugins.native.op_libraries import op_libraries_in_use
 from tfgraft.runtime.item import HostItem
 from tfgraft_api import EXACT, Graph, Interface, Library, Node, Rewriter, Settings, ops
 from tfgraft_api.graph.writing import function_def
+from tfgraft_api.ops.releases import releases
 from tfgraft_api.rules.references import reference_of
 
 _DEEPEST_NESTING = 16
@@ -59,10 +60,11 @@ def with_references(
     return replace(model, meta_graphs=tuple(expanded)) if replaced else model, replaced
 
 
-def comparable_nodes(model: StoredModel) -> dict[str, str]:
-    """The places of the nodes that have both a kernel and a reference, with their ops."""
-    nodes = (node for _, graph in _vendors_graphs(model) for node in _with_reference(graph))
-    return {node.place: node.op for node in nodes if has_kernel(node)}
+def comparable_nodes(model: StoredModel) -> dict[int, list[Node]]:
+    """By meta graph, in graphs of their own: the nodes that have both a kernel and a reference."""
+    graphs = _vendors_graphs(model)
+    found = {at: list(filter(has_kernel, _with_reference(graph))) for at, graph in graphs}
+    return {at: nodes for at, nodes in found.items() if nodes}
 
 
 def _vendors_graphs(model: StoredModel) -> Iterator[tuple[int, Graph]]:
@@ -71,6 +73,7 @@ def _vendors_graphs(model: StoredModel) -> Iterator[tuple[int, Graph]]:
             graph = open_graph(model, meta_graph)
             regions = Graph.from_graph_def(model.offloaded.get(index, GraphDef())).library
             regions.offloaded = graph.library.offloaded = {each.name: each for each in regions}
+            graph.library.compatibility.release = releases()[-1]  # It is only run here.
             graph.interface = Interface(keep=tuple(node.name for node in graph.nodes))
             yield index, graph
 

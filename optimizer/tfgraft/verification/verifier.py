@@ -9,8 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from tfgraft.execution.loaders import Loader
-from tfgraft.execution.sandbox import Sandbox, unload
+from tfgraft.execution.loaders import Loader, Request
+from tfgraft.execution.sandbox import LoadSpec, Sandbox, unload
 from tfgraft.execution.workload import Workload
 from tfgraft.model.model import Format, StoredModel
 from tfgraft.model.options import Options
@@ -89,9 +89,7 @@ class Verifier:
         self, optimized: StoredModel, libraries: Sequence[Path], is_quick: bool
     ) -> Verification:
         findings = Findings(self._tolerance)
-        chosen = self._references
-        if optimized.format is not Format.SAVED_MODEL:
-            chosen = [main_reference(chosen)]
+        chosen = self._references_for(optimized)
         for reference in chosen:
             prefix = f"[{','.join(reference.tags)}] " if len(chosen) > 1 else ""
             try:
@@ -105,6 +103,22 @@ class Verifier:
                 findings.reasons[f"{prefix}the original"] = reason
         screenings = (each for reference in chosen for each in reference.screenings)
         return findings.verification(use_of(chosen[0].samples, screenings))
+
+    def requests(
+        self, optimized: StoredModel, libraries: Sequence[Path] = ()
+    ) -> Iterator[tuple[LoadSpec, list[Request]]]:
+        """Each meta graph of a model that `check` has run, and the calls that its session got."""
+        for reference in self._references_for(optimized):
+            candidate = Candidate(reference, optimized, libraries)
+            bound = {
+                e: candidate.bind(e, Loader.SESSION) for e in candidate.entries(Loader.SESSION)
+            }
+            calls = reference.calls(list(bound))
+            yield candidate.spec, [bound[call.entry].request(call) for call in calls]
+
+    def _references_for(self, optimized: StoredModel) -> list[Reference]:
+        is_whole = optimized.format is Format.SAVED_MODEL
+        return self._references if is_whole else [main_reference(self._references)]
 
     def workloads(self, optimized: StoredModel, libraries: Sequence[Path] = ()) -> list[Workload]:
         """The calls of the original, and of a model that passed `check`, to time them on."""
