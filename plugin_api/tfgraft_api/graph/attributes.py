@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias, TypeVar
@@ -25,8 +25,9 @@ _FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
 _LIST_FIELDS = ("s", "i", "f", "b", "type", "shape", "tensor", "func")
 _BYTES = bytes | bytearray | memoryview
 
-_given_as_bytes: set[tuple[str, str]] = set()
-"""Ops and attributes. TensorFlow has one type for text and bytes, so a file cannot say which."""
+GIVEN_AS_BYTES = "_given_as_bytes"
+"""It is written with a vendor's attributes, and names some: TensorFlow has one type for strings."""
+
 _provisional: dict[str, OpDef | None] = {}
 """The definitions that cached attributes rest on, for ops that a library may yet register."""
 
@@ -50,13 +51,23 @@ class Attributes(Mapping[str, Any]):
         """From Python values or `AttrValue`s. The op's definition says what type each has."""
         if type(values) is Attributes:
             return interned(op, values.written)
-        encoded = [(name, encode(op, name, values[name])) for name in sorted(values)]
-        return interned(op, tuple(encoded))
+        encoded = {name: encode(op, name, values[name]) for name in values}
+        binary = [name for name in values if _is_bytes(values[name])] if _is_vendors(op) else ()
+        return _marked(op, encoded, binary)
 
     def updated(self, values: Mapping[str, Any], without: tuple[str, ...] = ()) -> Attributes:
         """A copy with those values, and without those names."""
-        merged = dict(self.written) | dict(Attributes.of(self.op, values).written)
-        return interned(self.op, tuple(sorted(i for i in merged.items() if i[0] not in without)))
+        new = Attributes.of(self.op, values)
+        merged = dict(self.written) | dict(new.written)
+        kept = {name: merged[name] for name in merged.keys() - {GIVEN_AS_BYTES, *without}}
+        binary = self._given_as_bytes.difference(dict(new.written)) | new._given_as_bytes
+        return _marked(self.op, kept, binary.intersection(kept))
+
+    @cached_property
+    def _given_as_bytes(self) -> frozenset[str]:
+        data = dict(self.written).get(GIVEN_AS_BYTES)
+        names = AttrValue.FromString(data).list.s if data and _is_vendors(self.op) else ()
+        return frozenset(name.decode(errors="surrogateescape") for name in names)
 
     def derived(self, name: str, compute: Callable[[], T]) -> T:
         """What follows from the op and its attributes, computed once for all such nodes."""
@@ -74,7 +85,7 @@ class Attributes(Mapping[str, Any]):
             for attr in (op_def.attr if op_def else ())
             if attr.HasField("default_value")
         }
-        return defaults | dict(self.written)
+        return defaults | {name: data for name, data in self.written if name != GIVEN_AS_BYTES}
 
     @cached_property
     def key(self) -> frozenset[tuple[str, bytes]]:
@@ -98,12 +109,10 @@ class Attributes(Mapping[str, Any]):
         return tuple(found)
 
     def __getitem__(self, name: str) -> Any:
-        if _given_as_bytes and (self.op, name) in _given_as_bytes:
-            return _decode(AttrValue.FromString(self.encoded[name]), as_bytes=True)
         if name not in self._decoded:
             value = AttrValue.FromString(self.encoded[name])
             is_binary = not all(map(_is_text, (value.s, *value.list.s))) and _is_vendors(self.op)
-            self._decoded[name] = _decode(value, as_bytes=is_binary)
+            self._decoded[name] = _decode(value, is_binary or name in self._given_as_bytes)
         return self._decoded[name]
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -138,6 +147,12 @@ def interned(op: str, written: Encoded) -> Attributes:
 NO_ATTRIBUTES = interned("", ())
 
 
+def _marked(op: str, encoded: dict[str, bytes], binary: Collection[str]) -> Attributes:
+    if binary:
+        encoded[GIVEN_AS_BYTES] = encode("", "", sorted(binary))
+    return interned(op, tuple(sorted(encoded.items())))
+
+
 def forget_outdated(op: str | None = None) -> bool:
     """Empty the caches if that op, or any, has been declared or registered since. True if so."""
     names = list(_provisional) if op is None else [op] if op in _provisional else []
@@ -161,8 +176,6 @@ def encode(op: str, name: str, value: Any) -> bytes:
     """The serialized `AttrValue` for one attribute."""
     if not isinstance(value, AttrValue):
         kind = _declared_kinds(op).get(name) or _kind_of(value)
-        if kind in ("string", "list(string)"):
-            _note_if_bytes(op, name, value)
         try:
             if isinstance(value, int | str | tf.DType):
                 return _encoded_scalar(kind, value)
@@ -173,12 +186,8 @@ def encode(op: str, name: str, value: Any) -> bytes:
     return bytes(value.SerializeToString(deterministic=True))
 
 
-def _note_if_bytes(op: str, name: str, value: Any) -> None:
-    first = value[0] if isinstance(value, list | tuple) and value else value
-    if isinstance(first, str):
-        _given_as_bytes.discard((op, name))
-    elif isinstance(first, _BYTES) and _is_vendors(op):
-        _given_as_bytes.add((op, name))
+def _is_bytes(value: Any) -> bool:
+    return isinstance(value[0] if isinstance(value, list | tuple) and value else value, _BYTES)
 
 
 def _is_vendors(op: str) -> bool:

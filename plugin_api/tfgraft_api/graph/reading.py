@@ -15,7 +15,7 @@ from tensorflow.core.framework.types_pb2 import DT_RESOURCE, DT_STRING
 
 from tfgraft_api import ops
 from tfgraft_api.graph import writing
-from tfgraft_api.graph.attributes import interned
+from tfgraft_api.graph.attributes import GIVEN_AS_BYTES, interned
 from tfgraft_api.graph.function import ARG_DEF, EFFECTS, RESOURCE_ID, Function
 from tfgraft_api.graph.interface import split_name
 from tfgraft_api.graph.node import DO_NOT_REMOVE, Node, Value
@@ -208,7 +208,7 @@ def _read_node(graph: Graph, proto: NodeDef) -> Node:
                 node.tensor = Tensor.from_proto(attr[key].tensor)
             elif key == DO_NOT_REMOVE and node.is_guard:
                 continue  # That mark is for the runtime. Here, a guard goes with its consumers.
-            elif key.startswith("_"):
+            elif key.startswith("_") and key != GIVEN_AS_BYTES:
                 private.append((key, attr[key].SerializeToString(deterministic=True)))
             else:
                 public.append((key, attr[key].SerializeToString(deterministic=True)))
