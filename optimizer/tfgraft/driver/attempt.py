@@ -31,6 +31,7 @@ from tfgraft.plugins.references import foreign_ops, offloaded_regions, with_refe
 from tfgraft.plugins.schedule import Pass, Schedule
 from tfgraft.runtime.progress import announce
 from tfgraft.transforms.converting import Conversion
+from tfgraft.transforms.old_guards import spell_guards_as_assertions, too_new_guards
 from tfgraft.transforms.outputs import drop_other_outputs
 from tfgraft.transforms.specializing import specialize
 from tfgraft.transforms.transform import Transform
@@ -115,13 +116,16 @@ def attempt(
     with _with_way_out(schedule), manager.dumping(dumps), tuner.running(conversion.packing):
         manager.run(schedule, in_each_round=[freezing])
 
-    # Writing adds a saver and the like, of which these must not speak.
-    notes = [*chain(*map(release_notes, model.libraries)), *portability.notes(options)]
     inner = _loops_and_branches(model)
     guarded_inputs = _guarded_inputs(graph for graph in model.graphs if graph not in inner)
-    if any(_guarded_inputs(inner).values()):
+    guarded_inside = _guarded_inputs(inner)
+    if too_new_guards(model):
+        manager.run_pass(Transform("old-guards", spell_guards_as_assertions))
+    # Writing adds a saver and the like, of which these must not speak.
+    notes = [*chain(*map(release_notes, model.libraries)), *portability.notes(options)]
+    if any(guarded_inside.values()):
         notes.append("Shape check added in a loop or branch, so inputs need their declared sizes.")
-    elif _guarded_inputs(inner):
+    elif guarded_inside:
         notes.append("Rank check added in a loop or branch, so inputs need their declared rank.")
     manager.run_pass(Transform("writing", partial(_write, conversion, staging)))
 

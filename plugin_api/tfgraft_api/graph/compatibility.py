@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
@@ -69,6 +70,16 @@ class Compatibility:
             return self.adapted(interned(_OLDER_SPELLINGS[attrs.op], attrs.written))
         self.missed.add(newest)
         raise TooNewError(newest, self.release)
+
+    @contextmanager
+    def allowing(self, op: str) -> Iterator[None]:
+        """For an op that the host spells in older ones before it writes the model."""
+        own = self.release
+        self.release = max(own, first_release((op,)))
+        try:
+            yield
+        finally:
+            self.release = own
 
     def too_new(self, features: Iterable[Feature]) -> set[Feature]:
         return {f for f in features if first_release(f) > self.release and f not in self.used}

@@ -111,10 +111,16 @@ class Constant(Capturing):
 class Many(Capturing):
     pattern: Any
 
+    def __repr__(self) -> str:
+        return f"many({self.pattern!r})"
+
 
 @dataclass(frozen=True, eq=False)
 class Choice(Capturing):
     patterns: tuple[Any, ...]
+
+    def __repr__(self) -> str:
+        return f"any_of({', '.join(map(repr, self.patterns))})"
 
 
 def const(name: str | None = None) -> Constant:

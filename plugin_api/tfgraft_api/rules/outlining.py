@@ -60,7 +60,7 @@ def offload(
     check_attribute_names(op, Operation((op,), (), dict(attrs)))
     implied = _type_lists(region) if library.is_unknown(op) else _implied_by_outputs(op, region)
     # The mark is written, so one from an earlier run must not be taken for this region's.
-    places = repr([op, *(node.place for node in region)]).encode()
+    places = repr([op, *((node.place, node.op) for node in region)]).encode()
     mark = f"region_{blake2b(places, digest_size=8).hexdigest()}"
     apart = Graph().library
     apart.offloaded = library.offloaded

@@ -8,7 +8,7 @@ from typing import Any
 from tfgraft_api.accuracy import KINDS, Promise
 from tfgraft_api.graph.node import Node, Value
 from tfgraft_api.item import GrapplerItem
-from tfgraft_api.rules.expression import Replacement
+from tfgraft_api.rules.expression import Replacement, misuse
 from tfgraft_api.rules.transaction import Transaction
 from tfgraft_api.rules.workspace import Workspace
 from tfgraft_api.status import Code, StatusError
@@ -70,7 +70,7 @@ class Rewriter:
 
     def outline(self, region: Collection[Node], op_type: str | None = None) -> Node | None:
         """Move nodes into a new function. Gives the node that runs it: a call, or that op."""
-        with self.transaction(*list(region)[-1:]) as edit:
+        with self.transaction(*_last_of(region)) as edit:
             call = edit.outline(region, op_type)
         return call if edit.is_committed else None
 
@@ -81,7 +81,7 @@ class Rewriter:
         those; an op with no known definition gets `Tin` and `Tout`. The region is its reference in
         verification, and is not written. None if it was declined, as where the op does not fit.
         """
-        with self.transaction(*list(region)[-1:]) as edit:
+        with self.transaction(*_last_of(region)) as edit:
             engine = edit.offload(region, op, **attrs)
         return engine if edit.is_committed else None
 
@@ -89,6 +89,13 @@ class Rewriter:
         """Record why a node is left alone, for `--explain`."""
         if self._space.journal.records_declines:
             node.graph.note("declined", node, reason)
+
+
+def _last_of(region: Collection[Node]) -> list[Node]:
+    if not isinstance(region, Collection) or not all(isinstance(each, Node) for each in region):
+        wanted = "a region is one of those that partition gives, or a list of nodes"
+        raise misuse(f"{wanted}, not {region!r:.80}")
+    return list(region)[-1:]
 
 
 def _stated(accuracy: Promise | None, default: Promise | None) -> Promise | None:

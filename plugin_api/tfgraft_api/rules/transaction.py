@@ -151,7 +151,9 @@ class Transaction:
     def offload(self, region: Collection[Node], op: str, **attrs: Any) -> Node:
         """Put one node of that op in the place of the nodes, and return it. See `Rewriter`."""
         self._check_accuracy()
-        self._guard_shapes()
+        # No backend can do without shapes, so an old model gets its guards too.
+        with self._space.compatibility.allowing("EnsureShape"):
+            self._guard_shapes()
         return outlining.offload(region, op, attrs, self._space, self._ledger)
 
     def versioned(

@@ -25,6 +25,7 @@ class Workspace:
     def __init__(self, item: GrapplerItem) -> None:
         self.settings, self.target = item.settings, item._target
         self.journal = item.graph.library.journal
+        self.compatibility = item.graph.library.compatibility
         self.anchors = Anchors()
         self.guards = Guards()
         self._item = item

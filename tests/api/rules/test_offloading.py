@@ -6,6 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from tensorflow.core.framework.op_def_pb2 import OpDef
 
 import tfgraft
@@ -162,6 +163,26 @@ def test_misuse_is_an_error(op_type, attrs, message):
         run_plugin(plugin, parse_graph(SHARING), Settings())
 
 
+@pytest.mark.parametrize("given", [lambda r: [r], lambda r: r[-1], iter, lambda r: [r[-1].name]])
+def test_what_is_no_region_is_an_error(given):
+    def optimize(state, graph, item):
+        Rewriter(item, EXACT).offload(given(partition(graph, is_supported)[0]), "AnyEngine")
+
+    with pytest.raises(PluginError, match="a region is one of those that partition gives"):
+        run_plugin(Registry().register(plugin_of(optimize)), parse_graph(SHARING), Settings())
+
+
+def test_a_second_engine_behind_an_output_does_not_take_the_first_ones_reference():
+    def optimize(state, graph, item):
+        for _ in range(2):
+            Rewriter(item, EXACT).offload([graph["y"]], "AnyEngine", blob=graph["y"].op)
+
+    graph = parse_graph(X + "y = Neg(x)")
+    run_plugin(Registry().register(plugin_of(optimize)), graph, Settings())
+    assert graph.count("AnyEngine") == 2
+    assert sorted(each.body.count("Neg") for each in graph.library.offloaded.values()) == [0, 1]
+
+
 @pytest.mark.parametrize(
     ("text", "regions"),
     [
@@ -210,6 +231,43 @@ def test_bytes_stay_bytes_and_text_stays_text(blob):
     graph.add("Keeper", [graph["x"].output], {"blob": blob, "blobs": [blob], "mode": "fast"})
     for each in (graph, Graph.from_graph_def(graph.to_graph_def())):
         assert dict(each["Keeper"].attrs) == {"blob": blob, "blobs": (blob,), "mode": "fast"}
+
+
+def test_each_node_keeps_which_of_its_strings_are_bytes():
+    graph = parse_graph(X)
+    for name, blob in {"binary": b"{}", "text": "{}", "changed": b"{}", "tiled": b"{}"}.items():
+        graph.add("Keeper", [graph["x"].output], {"blob": blob}, name=name)
+    graph.update_attrs(graph["changed"], blob="{}")
+    graph.update_attrs(graph["tiled"], tile=4)
+    read = Graph.from_graph_def(graph.to_graph_def())
+    assert [node.attrs["blob"] for node in read.find("Keeper")] == [b"{}", "{}", "{}", b"{}"]
+    assert not read["binary"].annotations
+
+
+def test_a_model_older_than_ensure_shape_is_guarded_by_an_assertion():
+    def optimize(state, graph, item):
+        for region in partition(graph, lambda node: node.op == "Neg"):
+            assert region.as_graph()["input"].output.shape[1] == 32
+            assert Rewriter(item, EXACT).offload(region, "AnyEngine", blob=b"")
+
+    model = graph_def(X + "y = Neg(x)")
+    model.versions.producer = 24  # TensorFlow 1.3
+    result = tfgraft.optimize(model, plugins=[plugin_of(optimize)], verify=False)
+    assert result.report.guarded_inputs
+    assert not any("TensorFlow 1." in note for note in result.report.notes)
+    written = Graph.from_graph_def(result.graph_def)
+    assert written.library.compatibility.release.name == "1.3"
+    assert not written.find("EnsureShape")
+
+    (engine,) = written.find("AnyEngine")
+    written.redefine(engine, "Neg", engine.inputs)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        fed = tf.compat.v1.placeholder(tf.float32)
+        (y,) = tf.import_graph_def(written.to_graph_def(), {"x": fed}, ["y:0"])
+        assert session.run(y, {fed: np.ones((5, 32))}).sum() == -160
+        for shape in [(5, 31), (32,), (5, 32, 1)]:
+            with pytest.raises(tf.errors.InvalidArgumentError):
+                session.run(y, {fed: np.ones(shape)})
 
 
 def test_what_is_no_text_in_a_file_is_read_as_bytes():

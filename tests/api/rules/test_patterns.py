@@ -257,7 +257,7 @@ def defined(pattern, rewrite=lambda: 0):
         (lambda: defined(op.AddN(any_of(many("a")))), "goes right in an op"),
         (lambda: defined(op.AddN("a", many(op.Neg("a")))), "is a list under many"),
         (lambda: optional("x"), "takes an op around a pattern"),
-        (lambda: defined(optional(op.Neg("x"))), "must start with an op"),
+        (lambda: defined(optional(op.Neg("x"))), r"start with an op.*any_of\(op.Neg.*'x'\)"),
         (lambda: defined(op.LeakyRelu("x", alpha=const("a"))), "takes a value"),
         (lambda: defined(op.LeakyRelu("x", alpha=any_of(0.1, "big"))), "takes a float"),
         (lambda: defined(op.LeakyRelu("x", alpha=lambda: True)), r"takes \(alpha\)"),
