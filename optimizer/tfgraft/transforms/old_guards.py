@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tfgraft.model.model import Model
 from tfgraft.runtime.item import HostItem
 from tfgraft_api import EXACT, Node, Rewriter, Settings, op
@@ -18,8 +16,8 @@ def spell_guards_as_assertions(model: Model) -> None:
     for guard in too_new_guards(model):
         graph, (x,), shape = guard.graph, guard.inputs, guard.attrs["shape"]
         sizes = shape.as_list()
-        declared = op.Mul(op.Shape(x), np.int32([size is not None for size in sizes]))
-        fits = op.All(op.Equal(declared, np.int32([size or 0 for size in sizes])), np.int32([0]))
+        declared = op.Mul(op.Shape(x), [int(size is not None) for size in sizes])
+        fits = op.All(op.Equal(declared, [size or 0 for size in sizes]), [0])
         fits = op.LogicalAnd(op.Equal(op.Rank(x), len(sizes)), fits)
         with Rewriter(HostItem(graph, Settings()), EXACT).transaction(guard) as edit:
             message = graph.add_constant(f"{x.node.name} must have the shape {shape}.")

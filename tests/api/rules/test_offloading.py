@@ -244,15 +244,18 @@ def test_each_node_keeps_which_of_its_strings_are_bytes():
     assert not read["binary"].annotations
 
 
-def test_a_model_older_than_ensure_shape_is_guarded_by_an_assertion():
+@pytest.mark.slow
+@pytest.mark.parametrize("declared", [[None, 32], []])
+def test_a_model_older_than_ensure_shape_is_guarded_by_an_assertion(declared):
     def optimize(state, graph, item):
         for region in partition(graph, lambda node: node.op == "Neg"):
-            assert region.as_graph()["input"].output.shape[1] == 32
+            assert region.as_graph()["input"].output.shape.as_list() == declared
             assert Rewriter(item, EXACT).offload(region, "AnyEngine", blob=b"")
 
-    model = graph_def(X + "y = Neg(x)")
+    model = graph_def(f"x = Placeholder(float32[{tuple(declared)}]); y = Neg(x)")
     model.versions.producer = 24  # TensorFlow 1.3
-    result = tfgraft.optimize(model, plugins=[plugin_of(optimize)], verify=False)
+    result = tfgraft.optimize(model, plugins=[plugin_of(optimize)])
+    assert result.report.verification.status is Status.VERIFIED
     assert result.report.guarded_inputs
     assert not any("TensorFlow 1." in note for note in result.report.notes)
     written = Graph.from_graph_def(result.graph_def)
@@ -264,7 +267,7 @@ def test_a_model_older_than_ensure_shape_is_guarded_by_an_assertion():
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         fed = tf.compat.v1.placeholder(tf.float32)
         (y,) = tf.import_graph_def(written.to_graph_def(), {"x": fed}, ["y:0"])
-        assert session.run(y, {fed: np.ones((5, 32))}).sum() == -160
+        assert session.run(y, {fed: np.ones([size or 5 for size in declared])}).max() == -1
         for shape in [(5, 31), (32,), (5, 32, 1)]:
             with pytest.raises(tf.errors.InvalidArgumentError):
                 session.run(y, {fed: np.ones(shape)})
