@@ -156,6 +156,25 @@ class OneIfEmpty(_Implied):
         return self._printed("max({}, 1 - {})")
 
 
+class _Larger(_Derived):
+    """The larger of two symbols."""
+
+    def given(self, sizes: Mapping[Dim, Dim]) -> Dim:
+        return larger(*(sizes[part] for part in self.parts)) or self
+
+    def __repr__(self) -> str:
+        return self._printed("max({}, {})")
+
+
+def larger(one: Dim, other: Dim) -> Dim | None:
+    """None for a number and a symbol."""
+    if isinstance(one, int) and isinstance(other, int):
+        return max(one, other)
+    if isinstance(one, int) or isinstance(other, int):
+        return None
+    return one if one is other else _Larger.of(*_in_order([one, other]))
+
+
 def factorize(sizes: Iterable[Dim]) -> tuple[int, Counter[Symbol]]:
     """The product of the sizes, as a number and the unknown sizes that it is multiplied by."""
     factors = [f for size in sizes for f in (size.parts if isinstance(size, _Product) else [size])]

@@ -15,6 +15,7 @@ from tfgraft_api.graph.size import (
     Symbol,
     factorize,
     implied_size,
+    larger,
     product,
     quotient,
 )
@@ -198,7 +199,9 @@ def _mul(value: Value) -> SizeArray | None:
 
 def _maximum(value: Value) -> SizeArray | None:
     if (least := value.inputs[1]).op != "Sub":
-        return None
+        left, right = map(_scalar, value.inputs)
+        largest = None if left is None or right is None else larger(left, right)
+        return None if largest is None else _array(largest)
     size, one, other = map(_scalar, (value.inputs[0], *least.inputs))
     if one == 1 and isinstance(size, Symbol) and isinstance(other, Symbol):
         return _array(OneIfEmpty.of(size, other))
