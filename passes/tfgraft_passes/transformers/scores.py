@@ -64,11 +64,34 @@ def mask_without_ones(mask: Value, scores: Value, fill: Value) -> Replacement:
     return op.SelectV2(mask, scores, fill)
 
 
-RULES = RuleSet(drop_shift_before_softmax, mask_without_ones)
+@rule(
+    op.RealDiv(
+        op.Exp(op.Sub("x", "top")).named("odds"),
+        op.Sum("odds", const(), keep_dims=True).named("total"),
+    ),
+    accuracy=ROUNDING,
+)
+def join_softmax(x: Value, top: Value, total: Value) -> Replacement:
+    """Other passes look for the op."""
+    top = top.behind("StopGradient", "Identity")
+    if top.op != "Max" or top.inputs[0] is not x or not top.attrs["keep_dims"]:
+        return decline("what is subtracted is not the largest score")
+    if not (is_precise(x) and _reduces_last_axis(top) and _reduces_last_axis(total)):
+        return decline("it is not along the last axis, in float32 or float64")
+    return op.Softmax(x)
+
+
+def _reduces_last_axis(reduction: Value) -> bool:
+    x, given = reduction.inputs
+    axes = given.array.ravel().tolist() if given.constant else []
+    return axes == [-1] or axes == [(x.rank or 0) - 1]
+
+
+RULES = RuleSet(drop_shift_before_softmax, mask_without_ones, join_softmax)
 
 
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
-    if not graph.count("Softmax"):
+    if not (graph.count("Softmax") or graph.count("Exp")):
         return
     RULES(state, graph, item)
     rewriter = Rewriter(item, ROUNDING)

@@ -25,7 +25,15 @@ def masked(mask, scores):
     return rows(f"m = Placeholder(bool[3]); y = SelectV2({mask}, {scores}, -1e9)")
 
 
+def written_out(top="Max", axis=-1):
+    odds = f"e = Exp(Sub(x, StopGradient({top}(x, [-1], keep_dims=True)))); "
+    return rows(odds + f"y = RealDiv(e, Sum(e, [{axis}], keep_dims=True))")
+
+
 EXAMPLES = [
+    rewrites(scores.join_softmax, written_out(), rows("y = Softmax(x)")),
+    declines(scores.join_softmax, written_out(top="Min"), "not the largest"),
+    declines(scores.join_softmax, written_out(axis=0), "not along the last"),
     *(
         rewrites(
             scores.mask_without_ones,
