@@ -46,7 +46,7 @@ def _paddings(feed: NDArray[Any], dropped: _Flags) -> Iterator[_Flags]:
         yield (tokens == values.flat[0]).all(2)  # An id, or a mask's 0.
         # A mask may have other values than 0 and 1, and may mark either side.
         yield (tokens != 1).all(2)
-        yield ~(tokens > 0).any(2)
+        yield np.asarray(~(tokens > 0).any(2))
         if (most := values.max()) < 1:
             yield (tokens <= most).all(2)
         if 0 < (least := values.min()) <= 1:

@@ -20,7 +20,8 @@ WORDS = 9
 START = """
 ids = Placeholder(int32[None, None]); mask = Placeholder(float32[None, None]); keep(ids, mask)
 s = Shape(ids); b = GatherV2(s, 0, 0); t = GatherV2(s, 1, 0); order = int32([0, 2, 1, 3])
-steps = Range(0, t, 1); keys = ExpandDims(ExpandDims(mask, 1), 1); real = ExpandDims(mask, 2)
+steps = Range(0, t, 1); keys = ExpandDims(ExpandDims(mask, 1), 1)
+weights = StopGradient(mask); real = ExpandDims(weights, 2)
 places = GatherV2(random(float32[12, 4]), steps, 0)
 x0 = AddV2(GatherV2(random(float32[9, 4]), ids, 0), places)
 """
@@ -54,13 +55,31 @@ ENDS = {
         shrink_axis_mask=2)""",
     "mean": "y = RealDiv(Sum(Mul(x2, real), 1), Maximum(Sum(real, 1), 1e-9))",
     "ratio of means": "y = RealDiv(Mean(SelectV2(NotEqual(real, 0.0), x2, 0.0), 1), Mean(real, 1))",
-    "product": "y = BatchMatMulV2(ExpandDims(mask, 1), x2)",
+    "product": "y = BatchMatMulV2(ExpandDims(weights, 1), x2)",
     "maximum": "y = Max(AddV2(x2, Mul(Sub(1.0, real), -1e9)), 1)",
     "last real": """y = GatherV2(x2, ArgMax(Mul(mask, Cast(steps, DstT=float32)), 1), 1,
         batch_dims=1)""",
     "masked": "y = Mul(x2, real)",
 }
+SCORE = "Squeeze(BatchMatMulV2(Tanh(x2), random(float32[4, 1])), squeeze_dims=[2])"
+POOLED = """y = Sum(Mul(x2, StridedSlice(share, [0, 0], [0, 0], [1, 1], ellipsis_mask=1,
+    new_axis_mask=2)), 1)"""
+KERAS_ENDS = {
+    "attention pooling": f"""on = NotEqual(mask, 0.0)
+share = SelectV2(on, Softmax(SelectV2(on, {SCORE}, -1e9)), 0.0)
+{POOLED}""",
+    "masked exponentials": f"""e = Mul(Exp({SCORE}), Cast(NotEqual(mask, 0.0), DstT=float32))
+share = RealDiv(e, AddV2(Sum(e, [1], keep_dims=True), 1e-7))
+{POOLED}""",
+    "take_along_axis": """
+last = Reshape(ArgMax(Mul(mask, Cast(steps, DstT=float32)), 1), [-1, 1, 1])
+both = Maximum(GatherV2(Shape(x2), 0, 0), GatherV2(Shape(last), 0, 0))
+columns = Transpose(BroadcastTo(x2, Pack([both, t, 4])), [0, 2, 1])
+each = Reshape(BroadcastTo(last, Pack([both, 4, 1])), [-1, 1])
+y = GatherV2(Reshape(columns, Pack([-1, t])), each, 1, batch_dims=1)""",
+}
 READERS = {
+    "float weights": ("y = Sum(Mul(x2, ExpandDims(mask, 2)), 1)", "whose gradient needs the"),
     "no mask": ("y = Mean(x2, 1)", '"y" (Mean), which sums over all positions'),
     "an output": ("y = Tanh(x2)", 'the output "y". --drop-padding'),
     "a convolution": (
@@ -157,12 +176,48 @@ def test_the_answers_stay_and_the_padding_is_skipped(mask, end):
     assert skips(graph, text, ROWS["behind"], (1, 2)) != makes_nan
 
 
+@pytest.mark.parametrize("end", KERAS_ENDS)
+def test_poolings_as_keras_spells_them(end):
+    text = encoder(MASKS["select"], KERAS_ENDS[end])
+    graph = rewritten(text)
+    assert_same_answers(text, graph)
+    assert skips(graph, text, ROWS["behind"], (1, 2)), reasons(graph)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "noise = Placeholder(dtype=float32)\nwide = AddV2(dense, noise)",
+        """noise = Placeholder(float32[2, 6, 4]); sides = Switch(noise, Greater(t, 3))
+wide = Merge([AddV2(Switch(dense, Greater(t, 3))[0], sides[0]),
+    Sub(Switch(dense, Greater(t, 3))[1], sides[1])])[0]""",
+    ],
+    ids=["of unknown rank", "in a v1 branch"],
+)
+def test_the_size_of_a_float_input_can_be_tested(start):
+    dense = "dense = BatchMatMulV2(words, random(float32[4, 4]))"
+    text = encoder(MASKS["select"], ENDS["mean"]).replace("x0 = AddV2(", "words = AddV2(")
+    text = text.replace("c0 = ", f"{dense}\n{start}\nx0 = Reshape(wide, Pack([b, t, 4]))\nc0 = ")
+    original, trial = parse_graph(text), request("", ROWS["behind"])
+    trial.feeds["noise"] = np.ones((2, 6, 4), "float32")
+    (want,), (got,) = (answers(each, original, [trial]) for each in (original, rewritten(text)))
+    assert not isinstance(want, str), want
+    assert not isinstance(got, str), got
+    assert not disagreement(trial, want, got, ROUNDING)
+
+
 @pytest.mark.parametrize("reader", READERS)
 def test_it_says_what_keeps_the_padding_alive(reader):
     end, reason = READERS[reader]
     graph = rewritten(encoder(MASKS["select"], end))
     assert not graph.count("StatelessIf")
     assert reason in reasons(graph)
+
+
+def test_a_padded_position_that_is_0_by_0_gives_the_originals_nan():
+    end = "y = Sum(RealDiv(Mul(x2, real), Mul(Tanh(x1), real)), 1)"
+    text = encoder(MASKS["select"], end)
+    assert_same_answers(text, rewritten(text))
 
 
 def test_a_weak_penalty_silences_nothing(monkeypatch):
@@ -203,6 +258,12 @@ def test_values_decide_only_on_a_cpu_and_by_default(settings):
     assert not rewritten(encoder(MASKS["select"], ENDS["mean"]), **settings).count("StatelessIf")
 
 
+def test_layers_on_several_devices_stay_as_they_are():
+    text = encoder(MASKS["select"], ENDS["mean"])
+    text = text.replace("adj_y=True", 'adj_y=True, device="/device:CPU:1"')
+    assert "several devices" in reasons(rewritten(text))
+
+
 def test_a_small_model_gets_no_shortcut(monkeypatch):
     monkeypatch.setattr(worth, "SCALE", 1)
     assert "so small" in reasons(rewritten(encoder(MASKS["select"], ENDS["mean"])))
@@ -220,6 +281,32 @@ def test_the_bound_on_scores_is_reached_by_the_worst_query_and_key():
     assert reached <= bound <= 1.02 * most
 
 
+def test_the_bound_holds_for_rows_of_zeros_that_a_pad_adds():
+    """The weights cancel the bias for every row but those."""
+    graph = parse_graph("""
+        x = Placeholder(int32[3, 2]); w = float32([[1, 0], [0, 1]])
+        rows = Pad(AddV2(Tanh(MatMul(Cast(x, DstT=float32), w)), 100.0), [[1, 0], [0, 0]])
+        q = BiasAdd(MatMul(rows, w), float32([-100, -100]))
+        scores = MatMul(q, q, transpose_b=True); fetch(scores)
+    """)
+    Pipeline(graph, Settings()).run_plugin(Registry().register(PASSES[2].init_graph, "pruning"))
+    assert Bounds(graph, Work(graph)).of(graph["scores"].output) >= 2 * 100**2
+
+
+@pytest.mark.slow
+def test_the_summary_and_an_inputs_name_lead_to_what_keeps_the_padding_alive(monkeypatch):
+    monkeypatch.setattr(worth, "SCALE", 1)
+    monkeypatch.setattr(skipping, "_LEAST_FLOPS", 0)
+    model = parse_graph(encoder(MASKS["select"], "y = Mean(x2, 1)")).to_graph_def()
+    samples = request("", ROWS["behind"]).feeds
+    result = tfgraft.optimize(
+        model, outputs=["y"], samples=samples, verify=False, drop_padding=True
+    )
+    notes = " ".join(result.report.notes)
+    assert 'kept alive by "y" (Mean)' in notes
+    assert 'kept alive by "y" (Mean)' in str(result.explain("mask")[0].declined)
+
+
 class TestDropping:
     text = encoder(MASKS["ten thousand"], "y = Tanh(x2)")
 
@@ -231,6 +318,10 @@ class TestDropping:
             masked = want["y:0"] * trial.feeds["mask"][..., None]
             np.testing.assert_allclose(got["y:0"], masked, rtol=0, atol=1e-5)
         assert skips(graph, self.text, ROWS["behind"], (1, 2))
+
+    def test_text_is_left_alone(self):
+        text = encoder(MASKS["ten thousand"], "y = AsString(x2)")
+        assert "it is text" in reasons(rewritten(text, drop_padding=True))
 
     @pytest.mark.slow
     def test_it_is_suggested_for_padded_samples_and_verified(self):
@@ -244,4 +335,5 @@ class TestDropping:
         assert "--drop-padding" not in " ".join(report("none", verify=False).notes)
         dropped = report("behind", drop_padding=True)
         assert (dropped.verification.status, dropped.left_out) == (Status.VERIFIED, [])
+        assert "changed nothing" not in " ".join(dropped.notes)
         assert "Padded positions are now zeros" in dropped.verification.summary

@@ -32,7 +32,11 @@ def explain(explainers: Sequence[Explainer], name: str) -> list[Explanation]:
     if not found:
         graphs = [graph for it in explainers for graph in (it.before, it.after)]
         raise unknown_name("--explain", name, graphs)
-    return sorted(found, key=lambda each: (not each.now, _ORDER_OF_INTEREST.index(each.outcome)))
+    return sorted(found, key=_dullness)
+
+
+def _dullness(each: Explanation) -> tuple[bool, int, bool]:
+    return not each.now, _ORDER_OF_INTEREST.index(each.outcome), not each.declined
 
 
 def named_by(names: Iterable[str]) -> Callable[[Node], bool]:

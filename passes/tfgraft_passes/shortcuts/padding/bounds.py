@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfgraft_api import Array, Graph, Shape, Value, analysis, bottom_up, ops
+from tfgraft_passes.layers.layer import is_precise
 from tfgraft_passes.shortcuts.padding.grid import Work
 
 LARGEST_INPUT = 256.0
@@ -22,7 +23,7 @@ _LARGEST = 1e18
 """Its square fits a float32."""
 _ROUNDING = 1.01
 _MULTIPLYING = ops.MATRIX_PRODUCTS | {"Einsum"}
-_COPYING = (ops.REARRANGING | ops.IDENTITIES | ops.GATHERS) - {"ConcatV2", "Fill", "Pack"}
+_COPYING = (ops.REARRANGING | ops.IDENTITIES | ops.GATHERS) - {"ConcatV2", "Fill", "Pack", "Pad"}
 
 
 class Bounds:
@@ -74,7 +75,7 @@ class Bounds:
         shape = norm.x.shape or ()
         count = Shape(shape[axis] for axis in norm.axes).size if shape else None
         is_safe = norm.variance is None or norm.variance.op in ("Mean", "Maximum")
-        if not (count and is_safe and norm.epsilon > 0):
+        if not (count and is_safe and norm.epsilon > 0 and is_precise(norm.x)):
             return math.inf
         is_finite = _size(self._ranges.of(norm.x)) * math.sqrt(count) < _LARGEST
         return math.sqrt(count) if is_finite else math.inf

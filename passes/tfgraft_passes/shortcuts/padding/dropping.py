@@ -47,6 +47,8 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
         if not work.is_heavy(x) or _is_masked(x, work):
             continue
         with rewriter.transaction(end) as edit:
+            if x.dtype == "string":
+                raise decline("it is text, which has no zero")
             with analysis.UsualSizes(graph):
                 is_real = real_tokens(x, work)
             is_real = with_new_axes(is_real, [False, False, *[True] * ((x.rank or 0) - 2)])
@@ -98,16 +100,16 @@ def _is_masked(x: Value, work: Work) -> bool:
 
 def real_tokens(x: Value, work: Work) -> Expr:
     """`[rows, length]`: the positions of `x` that are a key for some query. Needs usual sizes."""
-    before = ancestors([x.node])
+    before, tried = ancestors([x.node]), set[Value]()
     for node, axis in masked_reductions(x.node.graph, work):
-        if node.op != "Softmax" or node not in before:
+        if node.op != "Softmax" or node not in before or node.inputs[0] in tried:
             continue
         for grid in grids_at(node, axis, work):
+            tried.update(grid.layouts)
             layout = grid.layouts.get(x, frozenset())
             is_plain = layout == (_BY_ROWS if grid.rows != 1 else {(TOKEN, analysis.Position(1))})
             if is_plain and (sites := dict.fromkeys(_sites(before, grid, work))):
                 return _open_keys(list(sites), grid, x)
-        break
     raise decline("it has no axis of tokens, after that of rows, that a softmax masks")
 
 

@@ -96,6 +96,8 @@ class Forms:
         """How to compute it, or from which other form. None if it is at hand."""
         value, form, layout = want
         node, step = value.node, self._plan.steps.get(value.node)
+        if step and self._kept is None:
+            raise decline(f'the test for padding would have to wait for "{node.name}"')
         if step and not step.is_restored:
             own = Form.PACKED if self._packs(node, step.passage) else Form.CUT
             if node in self._plan.partial:

@@ -13,7 +13,9 @@ Layout: TypeAlias = frozenset[tuple[str, analysis.Position]]
 """Where a tensor has the rows, and the tokens: twice in attention's scores."""
 NOWHERE: Layout = frozenset()
 _STEPS_TO_A_MASK = 16
-_ON_THE_WAY_TO_A_MASK = ops.BROADCASTING | ops.RESHAPES | ops.SELECTS | {"Transpose", "Identity"}
+MOVING = ops.RESHAPES | {"BroadcastTo", "Identity", "Slice", "StridedSlice", "Tile", "Transpose"}
+"""Each element of the result is one of the first operand."""
+_ON_THE_WAY_TO_A_MASK = ops.BROADCASTING | ops.SELECTS | MOVING
 
 
 def places(layout: Layout, kind: str) -> list[analysis.Position]:
@@ -33,6 +35,9 @@ class Work:
             if node in self.varying and any(value.constant for value in node.inputs)
         }
         self.heavy = reachable(self.layers, _readers)
+        floats = (node for node in inputs if node.output.dtype.is_floating)
+        self.differentiable = reachable(floats, _smooth_readers)
+        """The nodes that have a gradient by an input."""
 
     def is_heavy(self, value: Value) -> bool:
         return value.node in self.heavy
@@ -44,6 +49,11 @@ class Work:
 def _readers(node: Node) -> Iterator[Node]:
     users = (user for value in node.outputs for user in value.consumers)
     return (user for user in users if user.op not in ops.SHAPE_QUERIES)
+
+
+def _smooth_readers(node: Node) -> Iterator[Node]:
+    users = (user for user in _readers(node) if user.op not in ("StopGradient", *ops.FROM_SHAPES))
+    return (user for user in users if any(value.dtype.is_floating for value in user.outputs))
 
 
 def values_of(node: Node) -> list[Value]:
@@ -138,18 +148,16 @@ def grids_at(node: Node, axis: int, work: Work) -> Iterator[Grid]:
         return
     grid = Grid(shape[axis])
     grid.spread(TOKEN, x, analysis.Position(axis % len(shape)), work)
-    masks = [v for v in _near(x, work) if work.may_mask(v) and v in grid.layouts]
-    if not masks:
+    mask = next((v for v in _near(x, work) if work.may_mask(v) and v in grid.layouts), None)
+    if mask is None:
         return
-    for mask in masks[:1]:
-        tokens = places(grid.layouts[mask], TOKEN)
-        taken = {place.axis: place for place in tokens}
-        for at, size in enumerate(mask.shape or ()):
-            rows = taken[at].outer if at in taken else size
-            if rows != 1:
-                by_rows = Grid(grid.length, rows, dict(grid.layouts))
-                inner = grid.length * taken[at].inner if at in taken else 1
-                by_rows.spread(ROW, mask, analysis.Position(at, 1, inner), work)
-                yield by_rows
-                break
+    taken = {place.axis: place for place in places(grid.layouts[mask], TOKEN)}
+    for at, size in enumerate(mask.shape or ()):  # The rows are its first other axis.
+        rows = taken[at].outer if at in taken else size
+        if rows != 1:
+            by_rows = Grid(grid.length, rows, dict(grid.layouts))
+            inner = grid.length * taken[at].inner if at in taken else 1
+            by_rows.spread(ROW, mask, analysis.Position(at, 1, inner), work)
+            yield by_rows
+            break
     yield grid

@@ -7,8 +7,9 @@ run-time test reads those.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,17 +17,20 @@ import numpy as np
 from tfgraft_api import Node, Value, analysis, ops, reachable
 from tfgraft_passes.layers.layer import is_precise
 from tfgraft_passes.shortcuts.padding.bounds import Bounds
-from tfgraft_passes.shortcuts.padding.grid import ROW, TOKEN, Grid, Layout, Work, places
+from tfgraft_passes.shortcuts.padding.grid import MOVING, ROW, TOKEN, Grid, Layout, Work, places
 
 KEY, QUERY = "key", "query"
 """In a mask's layout: the tokens that are summed up, and those for which that is done."""
 SMALLEST_PENALTY = 500.0
 """A light term that stays below this is a bias, such as that of a relative position."""
-NOT_FINITE = "weighs values by 0 that cannot be proved to be finite"
+_NOT_FINITE = "weighs values by 0 that cannot be proved to be finite"
+_HAS_A_GRADIENT = (
+    "weighs the tokens by a float input, whose gradient needs the padding. "
+    "A mask of integers has none"
+)
 _VANISHING = 110.0
 """The exponential of minus this is 0 in float32."""
 _MOST_STEPS = 12
-_MOVING = ops.RESHAPES | {"Identity", "Transpose"}
 
 
 class Gate(NamedTuple):
@@ -137,6 +141,8 @@ class Masks:
     def __init__(self, grid: Grid, work: Work, bounds: Bounds) -> None:
         self._grid, self._work, self._bounds = grid, work, bounds
         self.softmaxes: dict[Node, Proof] = {}
+        self.unproved: dict[Node, UnprovedError] = {}
+        """For the other softmaxes over tokens."""
 
     def silenced(self, x: Value, layout: Layout, key: analysis.Position) -> Proof:
         site, parts = site_of(x, layout, key, self._grid, self._work)
@@ -150,43 +156,75 @@ class Masks:
         return Proof({site: gap}, path=parts.path)
 
     def zero(self, x: Value, layout: Layout, key: analysis.Position) -> Proof | None:
-        """That `x` is 0 at the padded positions along `key`."""
+        """That `x` is 0 at the padded positions along `key`. None if nothing speaks for it."""
         return self._zero(x, _with_roles(layout, key), 0)
 
+    def zero_product(
+        self, factors: Sequence[Value], zeros: Mapping[int, Callable[[], Proof | None]]
+    ) -> Proof | None:
+        """That one of `zeros`, by the factor's index, holds, and the other factors are finite."""
+        failure = None
+        for at, zero in zeros.items():
+            try:
+                if proof := zero():
+                    others = (value for index, value in enumerate(factors) if index != at)
+                    self._check_finite(*(value for value in others if value.dtype.is_floating))
+                    return proof
+            except UnprovedError as error:
+                failure = failure or error
+        if failure:
+            raise failure
+        return None
+
+    def _check_finite(self, *values: Value) -> None:
+        if not all(math.isfinite(self._bounds.of(value)) for value in values):
+            raise UnprovedError(_NOT_FINITE)
+
     def _zero(self, x: Value, layout: Layout, depth: int) -> Proof | None:
-        keys, shape = places(layout, KEY), x.shape or ()
+        keys = places(layout, KEY)
         if not keys or depth > _MOST_STEPS:
             return None
         if not self._work.is_heavy(x):
-            is_mask = self._work.may_mask(x) and not _is_features(x, layout)
-            return Proof(needs=[Need(x, layout)]) if is_mask else None
+            if not self._work.may_mask(x) or _is_features(x, layout):
+                return None
+            if x.node in self._work.differentiable:
+                raise UnprovedError(_HAS_A_GRADIENT)
+            return Proof(needs=[Need(x, layout)])
+        if x.node in self.unproved:
+            raise UnprovedError(f"follows a softmax that {self.unproved[x.node]}")
         if x.node in self.softmaxes:
-            return Proof() if keys == [analysis.Position(len(shape) - 1)] else None
+            return Proof() if keys == [analysis.Position(len(x.shape or ()) - 1)] else None
         passage = self._grid.below(x, layout) if x.node.is_pure else None
         if passage is None or passage.mixed:
             return None
-        found = next(filter(None, self._zero_operands(x, passage.layouts, depth + 1)), None)
-        if found:
+        if found := self._zero_by_operands(x, passage.layouts, depth + 1):
             found.path.append(x.node)
         return found
 
-    def _zero_operands(
+    def _zero_by_operands(
         self, x: Value, layouts: Mapping[int, Layout], depth: int
-    ) -> Iterator[Proof | None]:
+    ) -> Proof | None:
         def zero(index: int) -> Proof | None:
             return self._zero(x.inputs[index], layouts[index], depth)
 
-        if x.op in _MOVING or (x.op == "RealDiv" and _scalar(x.inputs[1])):
-            yield zero(0)
-        elif x.op == "Mul":
-            for index in sorted((0, 1), key=lambda i: not self._work.is_heavy(x.inputs[i])):
-                if (found := zero(index)) and not self.is_finite(x.inputs[1 - index]):
-                    raise UnprovedError(NOT_FINITE)
-                yield found
-        elif x.op in ops.SELECTS:
-            for index in (i for i in (2, 1) if _scalar(x.inputs[i]) == 0):
-                yield zero(3 - index)
-                yield self.chosen(x.node, layouts, 3 - index)
+        if x.op in MOVING:
+            return zero(0)
+        if x.op == "RealDiv" and (found := zero(0)):
+            if not _scalar(x.inputs[1]):
+                self._check_finite(x)  # So it is not 0 / 0.
+            return found
+        if x.op == "Mul":
+            heavy_first = sorted((0, 1), key=lambda at: not self._work.is_heavy(x.inputs[at]))
+            return self.zero_product(x.inputs, {at: partial(zero, at) for at in heavy_first})
+        for other, at in ((2, 1), (1, 2)) if x.op in ops.SELECTS else ():
+            if _scalar(x.inputs[other]) == 0:
+                try:
+                    return zero(at) or self.chosen(x.node, layouts, at)
+                except UnprovedError:
+                    if found := self.chosen(x.node, layouts, at):
+                        return found
+                    raise
+        return None
 
     def chosen(self, select: Node, layouts: Mapping[int, Layout], index: int) -> Proof | None:
         """That a select takes that operand at no padded position."""
@@ -194,10 +232,6 @@ class Masks:
         if not self._work.may_mask(test) or not places(layout, KEY):
             return None
         return Proof(needs=[Need(test, layout, is_inverted=index == 2)])
-
-    def is_finite(self, value: Value) -> bool:
-        """Only then does a weight of 0 silence it."""
-        return math.isfinite(self._bounds.of(value))
 
 
 def _is_features(x: Value, layout: Layout) -> bool:
@@ -224,7 +258,7 @@ def _terms(x: Value, is_heavy: bool) -> Iterator[tuple[int, float]]:
         # A light `mask * 1e4 - 1e4` is one penalty.
         if is_heavy or all(_scalar(value) is None for value in x.inputs):
             yield from ((0, 1), (1, -1 if x.op == "Sub" else 1))
-    elif is_heavy and x.op in _MOVING:
+    elif is_heavy and x.op in MOVING:
         yield 0, 1
     elif is_heavy and x.op in ("Mul", "RealDiv"):
         for index in (0,) if x.op == "RealDiv" else (0, 1):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tfgraft_api import GrapplerItem, Node, Tensor, Value, analysis, ops, reachable
+from tfgraft_api import GrapplerItem, Node, Tensor, Value, analysis, ancestors, ops
 from tfgraft_passes.shortcuts.padding.bounds import Bounds
 from tfgraft_passes.shortcuts.padding.grid import (
     NOWHERE,
@@ -21,7 +23,6 @@ from tfgraft_passes.shortcuts.padding.grid import (
     values_of,
 )
 from tfgraft_passes.shortcuts.padding.masks import (
-    NOT_FINITE,
     Masks,
     Proof,
     UnprovedError,
@@ -30,7 +31,6 @@ from tfgraft_passes.shortcuts.padding.masks import (
 
 IS_AN_OUTPUT = "is an output"
 _PICKING = ops.GATHERS | {"GatherNd", "Slice", "StridedSlice"}
-_FEW_STEPS = 2
 _SOME_SIZE = 8
 _MOST_BYTES = 1 << 26
 
@@ -53,7 +53,11 @@ class Plan:
     partial: dict[Node, None] = field(default_factory=dict)
     """Those whose results do."""
     proofs: list[Proof] = field(default_factory=list)
+    """Those that the steps rest on."""
+    softmaxes: dict[Node, Proof] = field(default_factory=dict)
+    """All that are masked, whether or not the steps rest on them."""
     assumed: list[Value] = field(default_factory=list)
+    """The light values whose size has to be tested."""
     obstacles: dict[Node, str] = field(default_factory=dict)
     """The nodes that read padded positions for reasons of their own, the last first."""
 
@@ -97,15 +101,17 @@ def make_plan(grid: Grid, work: Work, item: GrapplerItem) -> Plan:
                 plan.partial[node] = None
             if has_partial or node in plan.partial:
                 plan.steps[node] = step
-    plan.proofs = [*masks.softmaxes.values(), *(step.proof for step in plan.steps.values())]
-    plan.assumed = bounds.assumed
+    before = ancestors(plan.steps)  # The test must not read what the rest of the model may break.
+    plan.softmaxes = masks.softmaxes
+    plan.proofs = [proof for node, proof in masks.softmaxes.items() if node in before]
+    plan.proofs += [step.proof for step in plan.steps.values()]
+    plan.assumed = [value for value in bounds.assumed if value.node in before]
     return plan
 
 
 class _Planner:
     def __init__(self, plan: Plan, masks: Masks, item: GrapplerItem) -> None:
         self._grid, self._work, self._masks, self._item = plan.grid, plan.work, masks, item
-        self._unproved: dict[Node, UnprovedError] = {}
 
     def try_softmax(self, node: Node) -> bool:
         x, layout = node.inputs[0], self._grid.layouts.get(node.inputs[0])
@@ -116,7 +122,7 @@ class _Planner:
             self._check_layout(x)
             self._masks.softmaxes[node] = self._masks.silenced(x, layout, key)
         except UnprovedError as error:
-            self._unproved[node] = error
+            self._masks.unproved[node] = error
         return node in self._masks.softmaxes
 
     def step(self, node: Node, is_needed_whole: bool) -> Step | None:
@@ -158,8 +164,8 @@ class _Planner:
             raise UnprovedError("interleaves rows and tokens")
 
     def _reduced(self, node: Node, passage: Passage, along: analysis.Crossing) -> Proof:
-        if node in self._unproved:
-            raise self._unproved[node]
+        if node in self._masks.unproved:
+            raise self._masks.unproved[node]
         if node in self._masks.softmaxes:
             return Proof()
         operands = {at: place for at, place in along.places.items() if at < len(node.inputs)}
@@ -171,15 +177,12 @@ class _Planner:
         is_sum = node.op in ("Sum", "Mean", "Einsum", *ops.MATRIX_PRODUCTS)
         if not fills or not is_sum or not node.output.dtype.is_floating:
             raise UnprovedError("reads neighbouring or all positions")
-        factors = [at for at, value in enumerate(node.inputs) if value.dtype.is_floating]
-        for at, place in operands.items():
-            proof = self._masks.zero(node.inputs[at], passage.layouts[at], place)
-            if proof and all(self._masks.is_finite(node.inputs[i]) for i in factors if i != at):
-                return proof
-            if proof:
-                raise UnprovedError(NOT_FINITE)
-        if unproved := next((self._unproved[n] for n in self._unproved if _feeds(n, node)), None):
-            raise UnprovedError(f"follows a softmax that {unproved}")
+        zeros = {
+            at: partial(self._masks.zero, node.inputs[at], passage.layouts[at], place)
+            for at, place in operands.items()
+        }
+        if proof := self._masks.zero_product(node.inputs, zeros):
+            return proof
         raise UnprovedError("sums over all positions, with no mask")
 
     def _masked_out(self, node: Node, passage: Passage) -> Step | None:
@@ -193,10 +196,11 @@ class _Planner:
             layouts = {at: with_keys(layout) for at, layout in passage.layouts.items()}
             proof = self._masks.chosen(node, layouts, heavy[0])
         elif node.op == "Mul":
-            mask, layout = node.inputs[1 - heavy[0]], passage.layouts[1 - heavy[0]]
-            for place in places(layout, TOKEN):
-                proof = self._masks.zero(mask, layout, place)
-            proof = proof if proof and self._masks.is_finite(node.inputs[heavy[0]]) else None
+            at = 1 - heavy[0]
+            for place in places(passage.layouts[at], TOKEN):
+                zero = partial(self._masks.zero, node.inputs[at], passage.layouts[at], place)
+                with suppress(UnprovedError):  # What needs the result whole is the obstacle.
+                    proof = self._masks.zero_product(node.inputs, {at: zero})
         return Step(passage, proof, is_restored=True) if proof else None
 
     def _picked(self, node: Node) -> Step | None:
@@ -226,7 +230,3 @@ class _Planner:
             probe = Tensor.of(np.broadcast_to(np.zeros([], x.dtype.as_numpy_dtype), sizes))
             taken = self._item.evaluate(node, [probe, *filter(None, bounds)], _MOST_BYTES)
             yield not taken or 2 * taken[0].size <= probe.size
-
-
-def _feeds(softmax: Node, node: Node) -> bool:
-    return node in reachable([softmax], lambda each: each.consumers, _FEW_STEPS)

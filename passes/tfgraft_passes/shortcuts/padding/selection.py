@@ -130,4 +130,6 @@ class Selection:
 
 
 def _all(flags: Expr, like: Value) -> Expr:
-    return op.All(flags, np.arange(len(like.shape or ()), dtype=np.int32))
+    if like.rank is None:
+        return op.All(op.Reshape(flags, [-1]), 0)
+    return op.All(flags, np.arange(like.rank, dtype=np.int32))

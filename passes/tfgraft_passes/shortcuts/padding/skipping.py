@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 
 import numpy as np
 
 from tfgraft_api import (
     ROUNDING,
-    Array,
-    Decline,
     Dim,
     Graph,
     GrapplerItem,
     Node,
     Rewriter,
-    StatusError,
     Transaction,
     Value,
     analysis,
@@ -26,10 +22,10 @@ from tfgraft_api import (
     op,
     ops,
 )
+from tfgraft_passes.shortcuts.padding import advice
 from tfgraft_passes.shortcuts.padding.forms import Forms
-from tfgraft_passes.shortcuts.padding.grid import Grid, Work, grids_at, masked_reductions, places
-from tfgraft_passes.shortcuts.padding.masks import QUERY, SMALLEST_PENALTY, Gate
-from tfgraft_passes.shortcuts.padding.plan import IS_AN_OUTPUT, Plan, make_plan
+from tfgraft_passes.shortcuts.padding.grid import Grid, Work, grids_at, masked_reductions
+from tfgraft_passes.shortcuts.padding.plan import Plan, make_plan
 from tfgraft_passes.shortcuts.padding.selection import Selection, has_usual_sizes
 from tfgraft_passes.shortcuts.worth import pays
 
@@ -39,12 +35,6 @@ _LEAST_FLOPS = 1.5e8
 """For one row. The test takes about as long as 3% of that."""
 _LEAST_SHARE = 0.3
 """Of the arithmetic on tokens."""
-_WORTH_DROPPING = 0.1
-"""Of the samples' positions."""
-_SUGGESTION = (
-    "The samples have padding, and an output has a value for each padded position. "
-    "--drop-padding makes those zeros, and skips the work on them."
-)
 
 
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
@@ -57,63 +47,38 @@ def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
     for node, axis in list(masked_reductions(graph, work)):
         if node.inputs[0] in tried:
             continue
+        failed: list[Plan] = []
         with rewriter.transaction(node) as edit:
             usual = usual or analysis.UsualSizes(graph)
             with usual:
-                plan = _best_plan(grids_at(node, axis, work), work, item, tried)
+                plan = _best_plan(grids_at(node, axis, work), work, item, tried, failed)
             _skip(plan, usual, edit)
         if edit.is_committed:
             return  # The next round finds any other sequence.
+        for source in advice.inputs_with_tokens(failed[0]) if failed else ():
+            rewriter.decline(source, advice.kept_alive(failed[0]))
 
 
-def _best_plan(grids: Iterator[Grid], work: Work, item: GrapplerItem, tried: set[Value]) -> Plan:
-    failure = None
+def _best_plan(
+    grids: Iterator[Grid], work: Work, item: GrapplerItem, tried: set[Value], failed: list[Plan]
+) -> Plan:
+    """If no plan pays, they are added to `failed`."""
+    plans = []
     for grid in grids:
         tried.update(grid.layouts)
         layers = [node for node in work.layers if node.output in grid.layouts]
         total = _flops(layers, grid)
         if not total or not pays(total, _LEAST_FLOPS):
             raise decline("the model is so small that testing for padding would not pay")
-        plan = make_plan(grid, work, item)
+        plans.append(plan := make_plan(grid, work, item))
         saved = _flops([node for node in layers if node in plan.partial], grid)
         if saved and pays(saved, _LEAST_FLOPS) and pays(saved / total, _LEAST_SHARE):
             return plan
-        if not failure and not item.settings.drop_padding and _would_drop_padding(plan, item):
-            item.suggest(_SUGGESTION)
-        failure = failure or _kept_alive(plan)
-    raise failure or decline("it has no mask along that axis")
-
-
-def _would_drop_padding(plan: Plan, item: GrapplerItem) -> bool:
-    """Whether only outputs keep the padding alive, and the user's samples have much of it."""
-    if {*plan.obstacles.values()} != {IS_AN_OUTPUT}:
-        return False
-    gates = (gate for proof in plan.proofs for site in proof.sites for gate in site.gating)
-    masks = [gate for gate in dict.fromkeys(gates) if plan.work.may_mask(gate.value)]
-    shares = []
-    with suppress(StatusError):
-        for arrays in item.observe([gate.value for gate in masks]) if masks else ():
-            shares.append(max(map(_share_shut, masks, arrays)))
-    return bool(shares) and sum(shares) / len(shares) >= _WORTH_DROPPING
-
-
-def _share_shut(gate: Gate, mask: Array) -> float:
-    is_shut = mask != (gate.scale > 0) if gate.floor else mask * gate.scale < -SMALLEST_PENALTY
-    queries = tuple(place.axis for place in places(gate.layout, QUERY))
-    return float(is_shut.all(queries).mean()) if mask.size else 0
-
-
-def _kept_alive(plan: Plan) -> Decline:
-    """The last obstacle is the one that makes all before it run on the padding."""
-    for node, reason in plan.obstacles.items():
-        if reason == IS_AN_OUTPUT:
-            source = node.inputs[0].node if node.op == "_Retval" else node
-            return decline(
-                f'the padding is kept alive by the output "{source.name}". '
-                "--drop-padding would make those positions zeros"
-            )
-        return decline(f'the padding is kept alive by "{node.name}" ({node.op}), which {reason}')
-    return decline("too little of the work is on padding")
+    if not plans:
+        raise decline("it has no mask along that axis")
+    failed += plans
+    advice.tell_the_summary(plans[0], item)
+    raise decline(advice.kept_alive(plans[0]))
 
 
 def _flops(layers: Collection[Node], grid: Grid) -> int:
@@ -145,6 +110,8 @@ def _skip(plan: Plan, usual: analysis.UsualSizes, edit: Transaction) -> None:
     ]
     if any(node.op in ops.V1_CONTROL_FLOW for node in region):
         raise decline("v1 control flow runs between the layers")
+    if len({node.device for node in plan.partial}) > 1:  # The original would run as well.
+        raise decline("the layers are on several devices")
 
     groups = usual.sources(before)
     sources = {size: axes[0] for size, axes in groups.items()}
