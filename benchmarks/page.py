@@ -14,7 +14,8 @@ from selenium.webdriver.common.by import By
 _ROUNDS = 60
 _FLAGS = """
     --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
-    --disable-component-update --disable-sync --window-size=1440,1000
+    --disable-component-update --disable-sync --disable-ipc-flooding-protection
+    --disable-smooth-scrolling --window-size=1440,1000
 """
 _SPREAD_OF_NAMES = """
     const { nodes, graphs } = JSON.parse(document.getElementById("drawing").textContent);

@@ -26,6 +26,8 @@ from tfgraft_api import Cost, op_cost, ops
 _NO_WORK = frozenset({"Const", "NoOp", "_Arg", "_Retval"})
 """The runtime spends time on these only while it traces."""
 _FEWEST_TRACES, _MOST_TRACES = 3, 25
+_INTERFACE, _PREFERRED = "api_implements", "api_preferred_device"
+"""Keras 2 marks its recurrent layers so, and the runtime inlines no function with the mark."""
 
 
 @dataclass
@@ -49,16 +51,26 @@ def expose_functions(graph_def: GraphDef) -> None:
     graph = GraphIndex(graph_def)
     nodes = [node for body in graph.bodies() for node in body.node_defs]
     compiled = graph.functions_run_by(node for node in nodes if _is_compiled(node))
+    # A call of a function for another device needs its twin for the CPU to keep its mark.
+    called = (graph.functions[name] for name in graph.functions_run_by(graph.main.node_defs))
+    swapped = {_text(f, _INTERFACE) for f in called if _text(f, _PREFERRED) not in (b"", b"CPU")}
     for body in graph.bodies():
         if body.function is not None:
             if body.function.signature.name in compiled or _is_compiled(body.function):
                 continue
             body.function.attr.pop("_noinline", None)
+            if _text(body.function, _INTERFACE) not in swapped:
+                body.function.attr.pop(_INTERFACE, None)
+                body.function.attr.pop(_PREFERRED, None)
         for node in body.node_defs:
             if not _is_compiled(node):
                 node.attr.pop("_noinline", None)
                 if node.op in ops.LOOPS | ops.CONDITIONALS:
                     node.attr["_lower_using_switch_merge"].b = True
+
+
+def _text(holder: Any, name: str) -> bytes:
+    return bytes(holder.attr[name].s) if name in holder.attr else b""
 
 
 def _is_compiled(holder: Any) -> bool:

@@ -124,12 +124,25 @@ def trace_everything(library: Library) -> dict[Value, Known]:
         return (each for traces in trace.callees.values() for each in traces if each not in seen)
 
     for graph in (library.main, *(function.body for function in calls.callers_first(library))):
-        for trace in () if graph in traced else reachable([tracer.trace(graph, {})], new_callees):
+        starts = [] if graph in traced else [tracer.trace(graph, _declared_variables(graph))]
+        for trace in reachable(starts, new_callees):
             seen.add(trace)
             traced.add(trace.graph)
             for value, found in trace.known.items():
                 [known[value]] = _common([[found], [known.get(value, found)]])
     return known
+
+
+def _declared_variables(graph: Graph) -> dict[Value, Known]:
+    """What a function says of the handles that it takes."""
+    if (function := graph.function) is None:
+        return {}
+    return {
+        node.output: Known(sizes_of(held.shape), tf.as_dtype(held.dtype))
+        for node, argument in zip(function.arguments, function.signature.input_arg, strict=True)
+        for held in argument.handle_data[:1]
+        if node.output.dtype is tf.resource and held.dtype
+    }
 
 
 def sizes_of(shape: Shape | TensorShapeProto | None) -> Dims:

@@ -29,15 +29,20 @@ def speed_lines(speed: Speed) -> list[str]:
         f"Latency   {_both(latency)}: {change(latency) or _no_change(latency)}",
         *mix_lines(speed.mix),
         f"Start-up  {_both(start_up)}: {start_up_change or 'about the same'}",
-        *_skipped(speed.skipped_arithmetic or 0),
+        *_skipped(skipped_share(speed)),
         f"{fed(speed.inputs, speed.signature, speed.threads, calls)}.{guessed}",
         *([speed.advice] if speed.advice else []),
     ]
 
 
-def _skipped(share: float) -> list[str]:
-    line = f"Skipped   {min(share, 0.99):.0%} of the arithmetic on the timed requests"
-    return [line] if share >= _NOTICEABLE_SHARE else []
+def skipped_share(speed: Speed) -> str | None:
+    """Of the arithmetic, as a percentage, if it is worth telling."""
+    share = speed.skipped_arithmetic or 0
+    return f"{min(share, 0.99):.0%}" if share >= _NOTICEABLE_SHARE else None
+
+
+def _skipped(share: str | None) -> list[str]:
+    return [f"Skipped   {share} of the arithmetic on the timed requests"] if share else []
 
 
 def change(timing: Timing) -> str | None:

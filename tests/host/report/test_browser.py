@@ -1,9 +1,11 @@
 """The page, in headless Chromium."""
 
 import json
+import random
 import re
 import shutil
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,12 +16,13 @@ from selenium.webdriver.support.wait import WebDriverWait
 import tfgraft
 from benchmarks.page import chromium
 from tests.host.commands import MARKUP, graph_def, real_model_paths
-from tests.host.model.builders import MODELS
+from tests.host.report.models import KINDS
 from tests.passes.recurrent.test_recurrent import OUTPUTS, lstm_cell, recurrent_graph
 
 pytestmark = pytest.mark.slow
 
 CONTRAST = Path(__file__).with_name("contrast.js").read_text(encoding="utf-8")
+PROBES = Path(__file__).with_name("probes.js").read_text(encoding="utf-8")
 FOLDED = "tiny_cnn/batch_normalization/batchnorm/mul_1"
 
 
@@ -32,9 +35,19 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def cnn(tmp_path_factory):
-    tfgraft.optimize(MODELS / "tiny_cnn", html=(page := tmp_path_factory.mktemp("cnn") / "r.html"))
-    return page
+def page_of(tmp_path_factory):
+    @cache
+    def make(kind):
+        folder = tmp_path_factory.mktemp(kind)
+        KINDS[kind](folder).save_html(folder / "report.html")
+        return folder / "report.html"
+
+    return make
+
+
+@pytest.fixture
+def cnn(page_of):
+    return page_of("cnn")
 
 
 @pytest.fixture
@@ -46,12 +59,11 @@ def visit(browser, tmp_path):
         page = source if isinstance(source, Path) else tmp_path / "report.html"
         if page is not source:
             source.save_html(page)
-        window = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
-        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", window)
+        Page(browser).resize(width)
         browser.get("about:blank")
         browser.get_log("performance")
         browser.get(page.as_uri())
-        yield Page(browser)
+        yield Page(browser).loaded()
         assert browser.get_log("browser") == []
         events = [json.loads(each["message"])["message"] for each in browser.get_log("performance")]
         requests = [each for each in events if each["method"] == "Network.requestWillBeSent"]
@@ -69,6 +81,27 @@ class Page:
 
     def texts(self, selector):
         return [element.get_attribute("textContent") for element in self.all(selector)]
+
+    def resize(self, width):
+        window = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", window)
+
+    def loaded(self):
+        WebDriverWait(self.browser, 30, 0.05).until(lambda _: self.all(".canvas svg"))
+        return self
+
+    def probe(self, *arguments):
+        return self.browser.execute_script(PROBES, *arguments)
+
+    def click_at(self, point):
+        for kind in "mousePressed", "mouseReleased":
+            event = {"type": kind, "button": "left", "clickCount": 1, **point}
+            self.browser.execute_cdp_cmd("Input.dispatchMouseEvent", event)
+
+    def check_fresh_load(self):
+        state = self.probe("state")
+        self.browser.refresh()
+        assert self.loaded().probe("state") == state, self.browser.current_url
 
     def find(self, query):
         [field] = self.all("#search")
@@ -99,7 +132,7 @@ class Page:
         return self.all(f"#{side} .cursor")[0].get_attribute("aria-label")
 
     def graphs(self):
-        return [text.split(" (")[0] for text in self.texts("option:checked")]
+        return [text.split(" (")[0].removeprefix("● ") for text in self.texts("option:checked")]
 
     def wait_for(self, selector, texts):
         WebDriverWait(self.browser, 10).until(lambda _: self.texts(selector) == texts)
@@ -134,7 +167,7 @@ def test_a_keras_export_opens_at_its_network(visit, cnn):
         assert page.texts("#details h2") == ["after"]
 
         page.find("serving_default_image")
-        assert page.texts("#before option:checked")[0].startswith("main graph")
+        assert page.graphs()[0] == "main graph"
 
 
 def test_the_figures_add_up(visit, cnn):
@@ -207,7 +240,7 @@ def test_the_whole_way_by_keyboard(visit, cnn):
 
         page.press("/", FOLDED, Keys.DOWN, Keys.ENTER)
         assert (page.texts("#name"), page.has_focus("#details")) == ([FOLDED], True)
-        page.press(Keys.TAB, Keys.ENTER)
+        page.press(Keys.TAB, Keys.TAB, Keys.ENTER)
         assert (page.texts("#details h2"), page.has_focus("#details")) == (["after"], True)
         page.press(Keys.ESCAPE)
         assert page.has_focus("#after .canvas")
@@ -227,6 +260,9 @@ def test_a_narrow_window_shows_the_selection_with_its_details(visit, cnn):
         assert all(map(page.is_on_screen, ["#before .node.selected", "#name"]))
         page.all("#details .link")[0].click()
         assert all(map(page.is_on_screen, ["#after .node.selected", "#name"]))
+        page.all("#close")[0].click()
+        assert page.all("#name, .selected") == []
+        assert page.has_focus("#after .canvas")
 
 
 def test_back_forward_and_reload_keep_the_selection(visit, cnn):
@@ -314,7 +350,9 @@ def test_markup_in_names_shows_as_text(visit):
         assert scoped[:-1] in page.texts("#before .handle title")
         page.find("custom")
         assert page.texts("#details dt") == ["<i>"]
-        assert "<b>Op</b>" in page.texts("#ops td")
+        page.all("[data-op='<b>Op</b>']")[0].click()
+        page.check_fresh_load()
+        assert page.texts("#name") == ["<b>Op</b>"]
         assert page.all("img, i, td b") == []
 
 
@@ -338,3 +376,148 @@ def test_a_large_real_model_shows_a_part_at_a_time(visit, real_models):
         page.find("dnn/hiddenlayer_1/MatMul")
         assert page.texts("#name") == ["dnn/hiddenlayer_1/MatMul"]
         assert page.is_in_view("before")
+
+
+CLICKED = [
+    *[".node", ".handle", "#details .link"] * 3,
+    *[".pane-head button", "[name=colour]", "#details .pass, .notes .pass", "[data-pass]"],
+    *["[data-op]", "#close", "#matches .link", ".more"],
+]
+MOVES = [*[Keys.TAB, Keys.DOWN, Keys.RIGHT] * 3, Keys.UP, Keys.LEFT, Keys.HOME, Keys.END, "+", "-"]
+KEYS = [*MOVES, *[Keys.ENTER] * 3, *[Keys.ESCAPE] * 2, "/e", "/restore"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_opening_pictures_have_times(visit, page_of, kind):
+    with visit(page_of(kind)) as page:
+        for side in "before", "after":
+            assert page.texts(f"#{side} option:checked")[0].startswith("●")
+            assert page.probe("timesInView", side)
+        assert "µs" not in page.all("body")[0].text
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_address_loads_afresh(visit, page_of, kind):
+    with visit(page_of(kind)) as page:
+        links = ["[data-pass]", "#profile [data-op]", "#details .link", "#by-time"]
+        links += [f"#{side} option:last-child" for side in ("before", "after")]
+        for link in [*links, "#before option", "#details .link", "#close"]:
+            page.all(link)[-1 if "last" in link else 0].click()
+            page.check_fresh_load()
+            for button in page.all("[data-fit]:enabled"):
+                button.click()
+        page.browser.execute_script("location.hash = 'before=no&before-view=0_9.x&after-view=-1'")
+        page.check_fresh_load()
+        assert all(page.all(f"#{side} .canvas svg") for side in ("before", "after"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_seeded_clicks_and_keys(visit, page_of, kind):
+    chance = random.Random(kind)
+    with visit(page_of(kind)) as page:
+        for step in range(240):
+            if step == 100:
+                page.resize(420)
+            if step % 3 == 1:
+                if point := page.probe("target", chance.choice(CLICKED), chance.random()):
+                    page.click_at(point)
+                continue
+            key = chance.choice(KEYS)
+            if key == Keys.ENTER and page.browser.switch_to.active_element.tag_name == "select":
+                continue  # Its list would open outside the page.
+            page.press(key)
+            if key == Keys.TAB or (key in MOVES and page.all(".canvas:focus")):
+                assert page.probe("hiddenFocus") is None, (step, key)
+            if step % 30 == 29:
+                page.check_fresh_load()
+
+
+def test_a_function_of_one_side_and_open_scopes_load_afresh(visit, cnn):
+    with visit(cnn) as page:
+        page.find(FOLDED)
+        page.all("#before [data-close]")[0].click()
+        page.open_a_scope("after")
+        page.all("#by-time")[0].click()
+        page.check_fresh_load()
+        page.find("traced_restore")
+        page.check_fresh_load()
+        assert not any(button.is_enabled() for button in page.all("#after .pane-head button"))
+        page.all("[data-pass]")[0].click()
+        assert page.all("#after .canvas")[0].is_displayed()
+
+
+def test_back_returns_to_the_table_and_a_menus_keys_add_no_history(visit, cnn):
+    with visit(cnn) as page:
+        page.all("[data-pass=freezing]")[0].click()
+        assert page.is_on_screen("#name")
+        page.browser.back()
+        page.wait_for("#details h2", ["Details"])
+        assert page.is_on_screen("[data-pass=freezing]")
+        assert page.has_focus("[data-pass=freezing]")
+
+        page.find(FOLDED)
+        entries, shown = page.browser.execute_script("return history.length"), page.graphs()
+        page.all("#before select")[0].send_keys(Keys.END, Keys.UP)
+        assert page.graphs() != shown
+        assert page.browser.execute_script("return history.length") == entries
+
+
+def test_the_timed_signature_comes_first_and_another_says_that_it_did_not_run(visit, page_of):
+    with visit(page_of("signatures")) as page:
+        opening = page.graphs()
+        assert page.texts(".notes") == ["", ""]
+        page.find("Cos")
+        assert 'Nothing here ran when the signature "serving_default"' in page.texts(".notes")[0]
+        page.find("block/MatMul")
+        assert page.all("#time")
+        page.find("Cos")
+        page.all("#before .notes .pass")[0].click()
+        assert page.graphs() == opening
+
+
+def test_the_time_table_and_search_lead_to_the_runtimes_ops(visit, page_of):
+    with visit(page_of("signatures")) as page:
+        fused = "[data-op$=MatMul][data-op^=_]"
+        [name, *_], cells = page.texts(fused), page.texts(f"#profile tr:has({fused}) td")
+        page.all(fused)[0].click()
+        assert cells[2] in page.texts("#details .link")[-1]
+        page.find(name)
+        assert page.texts("#details .op")[0].startswith("MatMul")
+        assert f"The runtime ran it as {name}." in page.texts("#details p")
+
+
+def test_a_large_weight_has_its_name_and_shape_inside_its_layer(visit, page_of):
+    with visit(page_of("signatures")) as page:
+        page.find("block/MatMul")
+        layer = "#after .scope.open:has(> g > .node.selected)"
+        assert page.texts(f"{layer} > .header .title")[0].endswith("block")
+        captions = page.texts(f"{layer} .caption")
+        assert {"block/kernel", "float32 variable[200, 200]", "float32[200, 200]"} <= set(captions)
+
+
+def test_calls_and_loops_have_the_time_of_what_is_inside(visit, page_of):
+    with visit(page_of("nested_calls")) as page:
+        page.find("while/inner")
+        shares = [float(re.search(r"([\d.]+)%", page.texts("#time")[0])[1])]
+        while page.graphs()[0] != "main graph":
+            page.find(f"@{page.graphs()[0]}")
+            page.browser.find_element(By.XPATH, "//h3[.='Called by']/following::button").click()
+            shares.append(float(re.search(r"([\d.]+)%", page.texts("#time")[0])[1]))
+        assert len(shares) > 4
+        assert shares == sorted(shares)
+        assert shares[-1] > 95
+
+
+def test_the_page_leads_to_the_form_that_ran(visit, page_of):
+    with visit(page_of("padded")) as page:
+        assert numbers(*page.texts("#skipped .value"))[0] > 90
+        assert page.texts("#passes .pass")[0] == "skip-padding"
+        assert page.graphs()[1].startswith("fast_form")
+        assert "It ran on the timed requests" in page.texts("#after .notes")[0]
+        page.find("product@main graph")
+        assert "It now has two forms" in page.texts("#summary")[0]
+        assert page.graphs()[1].startswith("fast_form")
+        assert "ms · " in page.texts("#after .node.selected")[0]
+        page.all("#after .notes .pass")[0].click()
+        assert page.graphs()[1].startswith("original_form")
+        assert "Nothing here ran" in page.texts("#after .notes")[0]

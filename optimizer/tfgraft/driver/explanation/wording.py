@@ -88,6 +88,20 @@ def fused(by: str, node: Node, now: Sequence[Node], declines: Sequence[Step]) ->
     ) + "".join(reasons[-1:])
 
 
+def folded_norm(norm: Node, products: Sequence[Node], now: Sequence[Node]) -> str:
+    biases = [each for each in now if each not in products]
+    shift = f", and its shift into {_named(norm, biases)}" if biases else ""
+    return f"Its scale was folded into {_named(norm, products)}{shift}."
+
+
+def versioned(node: Node, faster: Sequence[Node], now: Sequence[Node]) -> str:
+    others = [each for each in now if each not in faster]
+    return (
+        f"It now has two forms, and a test picks one for each request. The fast one is "
+        f"{_named(node, faster)}, and the other is {_named(node, others)}."
+    )
+
+
 def _named(node: Node, others: Sequence[Node]) -> str:
     here = node.graph.function_name
     return " and ".join(

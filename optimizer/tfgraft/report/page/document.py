@@ -13,10 +13,11 @@ from markupsafe import Markup
 from tfgraft.driver.optimization import Optimization
 from tfgraft.model.formatting import show_shape
 from tfgraft.report.highlights import changed_ops, listings, percent
-from tfgraft.report.page.drawing import drawing_data
+from tfgraft.report.page.drawing import Drawing
+from tfgraft.report.page.savings import NO_PASS, Saving
 from tfgraft.report.page.times import Times
 from tfgraft.report.profile import FIGURES, setting, tables
-from tfgraft.report.speed import speed_lines
+from tfgraft.report.speed import skipped_share, speed_lines
 from tfgraft.report.text import size
 from tfgraft.report.tuning import tuning_lines
 from tfgraft.report.verification import error_columns
@@ -27,6 +28,7 @@ from tfgraft_api import StatusError
 _PACKAGE = "tfgraft.report.page"
 _LAYOUT_LIBRARY = ("dagre.min.js.LEGAL.txt", "dagre.min.js")
 _SLOWEST_ROWS = 12
+_MINUS = "\N{MINUS SIGN}"
 _SCRIPTS = (
     "elements.js",
     "data.js",
@@ -34,6 +36,7 @@ _SCRIPTS = (
     "layout.js",
     "picture.js",
     "pane.js",
+    "notes.js",
     "details.js",
     "search.js",
     "address.js",
@@ -81,6 +84,8 @@ def render_page(result: Optimization) -> str:
     except StatusError as error:
         why_not_profiled = error.message.partition("\n")[0]
     tuning = tuning_lines(report.tuning, report.contest) if report.contest else ()
+    drawing = Drawing(result.explainers, times)
+    savings = {each.name: drawing.savings.get(each.name, Saving()) for each in report.passes}
     return _template("page.html").render(
         title=_title(report.before.path),
         version=version("tfgraft"),
@@ -93,12 +98,34 @@ def render_page(result: Optimization) -> str:
         changed_ops=changed_ops(report.before, report.after),
         error_columns=error_columns,
         percent=percent,
+        saved=_saved,
         speed_lines=speed_lines(speed) if speed else [],
-        drawing=drawing_data(result.explainers, report.passes, times),
+        skipped=skipped_share(speed) if speed else None,
+        passes=sorted(report.passes, key=lambda each: -savings[each.name].seconds),
+        savings=savings,
+        rest=drawing.savings.get(NO_PASS, Saving()),
+        whole=Saving(
+            sum(each.seconds for each in drawing.savings.values()),
+            sum(each.flops for each in drawing.savings.values()),
+        ),
+        drawing=drawing.data(report.passes) | {"saved": _saved_by_pass(drawing.savings)},
         style=_assets("page.css"),
         layout_library=_assets(*_LAYOUT_LIBRARY),
         script=_assets(*_SCRIPTS),
     )
+
+
+def _saved(saving: Saving) -> tuple[str, str]:
+    """Its time and its arithmetic. Work that was added has a minus sign."""
+    seconds, flops = round(saving.seconds, 7), saving.flops
+    return (
+        f"{_MINUS * (seconds < 0)}{duration(abs(seconds))}" if seconds else "",
+        f"{_MINUS * (flops < 0)}{flop_count(abs(flops))}" if flops else "",
+    )
+
+
+def _saved_by_pass(savings: Mapping[str, Saving]) -> list[tuple[str, str, str]]:
+    return [(name, *_saved(saving)) for name, saving in savings.items()]
 
 
 def _shapes(inputs: Mapping[str, Sequence[int]]) -> list[str]:

@@ -91,3 +91,29 @@ def test_a_large_constant_is_followed_to_the_checkpoint(tmp_path):
     [found] = tfgraft.optimize(tmp_path, verify=False).explain("kernel")
     assert {each.op for each in found.now} == {"ReadVariableOp"}
     assert found.steps[-1].text == "moved the constant to the checkpoint"
+
+
+def test_a_fused_batch_norm_leads_to_the_convolution_and_to_the_bias():
+    text = """
+        x = Placeholder(float32[1, 4, 4, 2])
+        own = Const([0.5, 0.25]); scale = Const([2.0, 3.0]); offset = Const([4.0, 5.0])
+        mean = Const([6.0, 7.0]); variance = Const([8.0, 9.0])
+        conv = Conv2D(x, random(float32[1, 1, 2, 2]), strides=[1, 1, 1, 1], padding="SAME")
+        biased = BiasAdd(conv, own)
+        norm = FusedBatchNormV3(biased, scale, offset, mean, variance, is_training=False)
+        y = Tanh(norm[0])
+    """
+    result = tfgraft.optimize(graph_def(text), verify=False)
+    expected = dict.fromkeys(["scale", "variance"], ("Conv2D",)) | {"norm": ("Conv2D", "BiasAdd")}
+    expected |= dict.fromkeys(["offset", "mean", "own", "biased"], ("BiasAdd",))
+    now = {name: tuple(each.op for each in result.explain(name)[0].now) for name in expected}
+    assert now == expected
+    assert result.explain("norm")[0].summary.startswith("Its scale was folded into")
+
+
+def test_a_written_out_batch_norm_does_too():
+    result = tfgraft.optimize(MODELS / "tiny_cnn", verify=False)
+    homes = {"gamma": "Conv2D", "moving_variance": "Conv2D", "beta": "BiasAdd"}
+    for name, op in (homes | {"moving_mean": "BiasAdd"}).items():
+        [found] = result.explain(f"batch_normalization/{name}")
+        assert [each.op for each in found.now] == [op]

@@ -72,6 +72,24 @@ def test_nodes_in_calls_branches_and_loops_are_traced_to_their_functions():
     assert "Cos" not in [each.op for each in found.ops]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["CPU", "GPU"])
+def test_a_function_with_twins_is_traced_inside_unless_the_runtime_swaps_it(device):
+    def twin(preferred, wave):
+        marks = {"api_implements": "wave_1", "api_preferred_device": preferred}
+        function = tf.function(lambda x: wave(x), autograph=False, experimental_attributes=marks)
+        return function.get_concrete_function(tf.TensorSpec([4]))
+
+    twins = {"CPU": twin("CPU", tf.sin), "GPU": twin("GPU", tf.cos)}
+    with tf.Graph().as_default() as graph:
+        tf.identity(twins[device](tf.compat.v1.placeholder(tf.float32, [4])), name="y")
+        for each in twins.values():
+            each.add_to_graph()
+    ran = {each.op for each in tfgraft.profile(graph.as_graph_def(), outputs=["y"]).ops}
+    assert "Cos" not in ran
+    assert "Sin" in ran or device == "GPU"
+
+
 def test_scopes_add_up_their_nodes_and_list_the_slowest_branch_first():
     nodes = nodes_of(net_a_x=1, net_b_only_x=2, net_b_only_y=3, loose=4)
     scopes = [(each.scope, each.seconds, each.share) for each in totals.by_scope(nodes)]

@@ -6,7 +6,10 @@ function readDrawing() {
   const data = JSON.parse(document.getElementById("drawing").textContent);
   const { graphs, nodes, shared } = data;
   const lookUp = (table, indices = []) => indices.map((index) => table[index]);
-  for (const graph of graphs) Object.assign(graph, { kind: "graph", nodes: [], callers: [] });
+  for (const [index, graph] of graphs.entries()) {
+    Object.assign(graph, { kind: "graph", index, nodes: [], callers: [] });
+    graph.hasRun = graph.seconds > 0 || graph.isUntraced;
+  }
   for (const [index, node] of nodes.entries()) {
     Object.assign(node, {
       kind: "node",
@@ -15,6 +18,7 @@ function readDrawing() {
       // As in the totals, a function's arguments and results are not counted.
       count: node.op === "_Arg" || node.op === "_Retval" ? 0 : 1,
       seconds: node.seconds ?? 0,
+      kernels: node.kernels ?? [],
       graph: graphs[node.graph],
       inputs: (node.inputs ?? []).map(([source, port]) => ({ source: nodes[source], port })),
       after: lookUp(nodes, node.after),
@@ -37,7 +41,36 @@ function readDrawing() {
   linkNewNodesBack(nodes);
   for (const graph of graphs) graph.count = sum(graph.nodes, (node) => node.count);
   pairGraphs(graphs);
-  return { graphs, nodes, passes: withTheirNodes(data.passes, nodes) };
+  const passes = withTheirNodes(data.passes, nodes);
+  for (const [name, ...saved] of data.saved) if (passes.has(name)) passes.get(name).saved = saved;
+  const { signature } = data;
+  return { graphs, nodes, passes, ops: opsOf(nodes), homes: homesOf(graphs), signature };
+}
+
+// The graph that each picture opens on.
+function homesOf(graphs) {
+  const [before, after] = SIDES.map((side) => graphs.filter((graph) => graph.side === side));
+  const first = before.find(({ opensFirst }) => opensFirst);
+  return { before: first, after: after.find(({ opensFirst }) => opensFirst) ?? first.twin ?? after[0] };
+}
+
+// Each op of the tables, with the nodes that have it in the model or that the runtime ran as it.
+function opsOf(nodes) {
+  const names = [...document.querySelectorAll("[data-op]")].map(({ dataset }) => dataset.op);
+  const ops = new Map(names.map((name) => [name, { kind: "op", name, nodes: [] }]));
+  for (const node of nodes) {
+    for (const name of new Set(opNames(node))) ops.get(name)?.nodes.push(node);
+  }
+  return ops;
+}
+
+function opNames({ op, kernels }) {
+  return [op, ...kernels.map(([name]) => name)];
+}
+
+// A pass and an op are in no one graph.
+function graphOf(subject) {
+  return subject?.kind === "graph" ? subject : subject?.graph;
 }
 
 // A new node's twins are those whose work it took over, the products and the slowest first.
@@ -47,7 +80,8 @@ function linkNewNodesBack(nodes) {
   }
   for (const { twins, op } of nodes.filter(({ mark }) => mark === "added")) {
     const interest = (old) => (old.op === op ? 2 : old.isProduct ? 1 : 0);
-    twins.sort((a, b) => interest(b) - interest(a) || b.seconds - a.seconds);
+    const ran = (old) => Number(old.graph.hasRun);
+    twins.sort((a, b) => ran(b) - ran(a) || interest(b) - interest(a) || b.seconds - a.seconds);
   }
 }
 

@@ -3,20 +3,22 @@
 const LISTED_AT_A_TIME = 30;
 const SLOWEST_AT_A_TIME = 8;
 
-function detailsOf(subject, { passes }, choose) {
+function detailsOf(subject, drawing, choose) {
   const links = (title, subjects, aside = briefly, pageSize = LISTED_AT_A_TIME) =>
     section(title, html("div", {}), subjects, (each) => link(each, aside(each), choose), pageSize);
-  const write = { node: aboutNode, scope: aboutScope, graph: aboutGraph, pass: aboutPass };
-  const parts = write[subject.kind](subject, { links, choose, passes });
+  const write = { node: aboutNode, scope: aboutScope, graph: aboutGraph, pass: aboutPass, op: aboutOp };
+  const parts = write[subject.kind](subject, { links, choose, drawing });
   return parts.flat(Infinity).filter(Boolean);
 }
 
-function aboutNode(node, { links, choose, passes }) {
+function aboutNode(node, { links, choose, drawing: { passes } }) {
   const { graph } = node;
-  const opAndPlace = (other) =>
-    other.graph === graph.twin && other.graph.name === graph.name
-      ? other.op
-      : `${other.op} · ${other.graph.name}`;
+  const opAndPlace = (other) => {
+    const place = other.graph.name !== graph.name && (formOf(other.graph) ?? other.graph.name);
+    return [other.op, other.seconds && duration(other.seconds), place].filter(Boolean).join(" · ");
+  };
+  const runtimeNames = opNames(node).filter((name) => name !== node.op);
+  const isTest = node.calls.some(formOf);
   const steps = (title, kind, items) =>
     section(title, html("ol", { class: kind }), items, (step) => stepItem(step, passes, choose));
   const input = ({ source, port }) =>
@@ -24,7 +26,11 @@ function aboutNode(node, { links, choose, passes }) {
   return [
     heading(graph.side, node.op, node.mark, node.name),
     html("p", { class: "aside" }, breakable(`in ${graph.name}`)),
+    node.weight && html("p", { id: "weight" }, breakable(`The weight ${node.weight}`)),
     timeLine(graph, node.seconds),
+    runtimeNames.length > 0 && html("p", {}, `The runtime ran it as ${runtimeNames.join(", ")}.`),
+    isTest && html("p", {}, "For each request it picks the fast form if that suits, or else the original."),
+    links("Calls", node.calls, formAndTime),
     html("p", { id: "summary" }, breakable(node.summary)),
     links(graph.side === "before" ? "In the result" : "In the original", node.twins, opAndPlace),
     steps("History", "", node.steps),
@@ -36,7 +42,6 @@ function aboutNode(node, { links, choose, passes }) {
     section("Inputs", html("div", {}), node.inputs, input),
     links("Runs after", node.after),
     links("Used by", node.users),
-    links("Calls", node.calls),
     section("Attributes", html("dl", {}), node.attrs, ([name, value]) => [
       html("dt", {}, name),
       html("dd", {}, html("code", {}, value)),
@@ -59,25 +64,33 @@ function aboutScope(scope, { links }) {
 
 function aboutGraph(graph, { links }) {
   const isBefore = graph.side === "before";
-  const callees = [...new Set(graph.nodes.flatMap((node) => node.calls))];
   return [
     heading(graph.side, graph.isMain ? "Graph" : "Function", "kept", graph.name),
+    timeLine(graph, graph.seconds),
     contentsLine(graph.nodes),
     !graph.twin && html("p", {}, withoutTwin(graph)),
     links(isBefore ? "In the result" : "In the original", graph.twin ? [graph.twin] : []),
     slowest(graph.nodes, links),
     links("Called by", graph.callers, (node) => `${node.op} · ${node.graph.name}`),
-    links("Calls", callees),
+    links("Calls", calleesOf(graph), formAndTime),
   ];
 }
 
-function aboutPass(pass, { links }) {
+function aboutPass(pass, { links, drawing }) {
   const effects = { removed: pass.removed, rewrote: pass.rewritten, added: pass.added };
   const done = Object.entries(effects).filter(([, count]) => count);
   const phrases = done.map(([verb, count]) => `${verb} ${counted(count, "node")}`);
+  const [time, arithmetic] = pass.saved ?? [];
+  const saved = Object.entries({ time, arithmetic }).filter(([, figure]) => figure);
+  const forms = drawing.graphs.filter((each) => (each.spedUpBy || each.setAsideBy) === pass.name);
   return [
     heading("Pass", "", "kept", pass.name),
     html("p", {}, `It ${phrases.join(", ") || "changed no node"}, in ${duration(pass.seconds)}.`),
+    section("Saved in a call", html("dl", {}), saved, ([name, figure]) => [
+      html("dt", {}, name),
+      html("dd", {}, figure),
+    ]),
+    links("A test picks one for each request", forms, formAndTime),
     section("Rules", html("dl", {}), Object.entries(pass.rules), ([name, count]) => [
       html("dt", {}, `${count} ×`),
       html("dd", {}, html("code", {}, name)),
@@ -86,8 +99,27 @@ function aboutPass(pass, { links }) {
   ];
 }
 
-function withoutTwin({ side }) {
-  return side === "before" ? "Nothing of it is in the result." : "It is not in the original.";
+function aboutOp({ name, nodes }, { links }) {
+  const seconds = ({ kernels }) => kernels.find(([op]) => op === name)?.[1] ?? 0;
+  const aside = (node) => {
+    const time = seconds(node) ? timeIn(node.graph, seconds(node)) : node.graph.name;
+    return `${node.op} · ${time}`;
+  };
+  const list = (side) => {
+    const own = nodes.filter(({ graph }) => graph.side === side);
+    own.sort((a, b) => seconds(b) - seconds(a));
+    return links(`${side}: ${counted(own.length, "node")}`, own, aside, SLOWEST_AT_A_TIME);
+  };
+  return [
+    heading("Op", "", "kept", name),
+    !nodes.length && html("p", {}, "The runtime added it, for no one node of the model."),
+    SIDES.map(list),
+  ];
+}
+
+function formAndTime(graph) {
+  const time = graph.seconds ? timeIn(graph, graph.seconds) : !graph.hasRun && graph.opSeconds && "did not run";
+  return [formOf(graph), briefly(graph), time].filter(Boolean).join(" · ");
 }
 
 function heading(side, title, mark, name) {

@@ -26,10 +26,14 @@ function breakable(text) {
   return text.split(/(?<=[/@])/).flatMap((part) => [part, html("wbr", {})]);
 }
 
+// As the tables and the terminal write it.
 function duration(seconds) {
-  const format = { maximumSignificantDigits: 3 };
-  const [scale, unit] = seconds >= 1 ? [1, "s"] : seconds >= 1e-4 ? [1e3, "ms"] : [1e6, "µs"];
-  return `${(seconds * scale).toLocaleString("en", format)} ${unit}`;
+  const [value, unit] = seconds >= 1 ? [seconds, "s"] : [seconds * 1000, "ms"];
+  return `${value >= 99.95 ? Math.round(value).toLocaleString("en") : value.toPrecision(3)} ${unit}`;
+}
+
+function bringIntoView(element) {
+  element.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
 function timeIn(graph, seconds) {
@@ -45,7 +49,7 @@ function shareOfTime({ opSeconds }, seconds) {
   return opSeconds ? Math.min(1, seconds / opSeconds) : 0;
 }
 
-// The subject is a node, a scope, a graph or a pass.
+// The subject is a node, a scope, a graph, a pass or an op.
 function link(subject, aside, choose) {
   const note = html("span", { class: "aside" }, breakable(aside));
   const attributes = { class: `link ${subject.mark ?? "kept"}`, click: () => choose(subject) };

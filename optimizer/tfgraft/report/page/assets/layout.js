@@ -36,11 +36,12 @@ function setOpen(scope, isOpen) {
 }
 
 function sizeLeaf(leaf) {
-  const { op, outputs, seconds, graph } = leaf.node;
+  const { op, outputs, seconds, graph, weight } = leaf.node;
   const shape = outputs.length > 1 ? counted(outputs.length, "output") : (outputs[0] ?? "");
-  leaf.isPill = op === "Const";
+  leaf.isPill = op === "Const" && !weight;
   leaf.title = fitted(op, TITLE_FONT);
-  const captions = leaf.isPill || leaf.label === op || !leaf.label ? [shape] : [leaf.label, shape];
+  const label = weight ?? leaf.label;
+  const captions = leaf.isPill || label === op || !label ? [shape] : [label, shape];
   if (takesTime(graph, seconds) && !leaf.isPill) captions.push(timeIn(graph, seconds));
   leaf.captions = captions.filter(Boolean).map((text) => fitted(text, CAPTION_FONT));
   const widths = leaf.captions.map(({ width }) => width);

@@ -3,19 +3,17 @@
 const SMALLEST_LEGIBLE_ZOOM = 0.8;
 
 class Pane {
-  constructor(element, graphs, home, choose) {
-    Object.assign(this, { element, graphs, home, choose });
+  // `remember` puts a change of the view into the address.
+  constructor(element, drawing, { choose, remember }) {
+    Object.assign(this, { element, drawing, choose, remember, home: drawing.homes[element.id] });
     this.canvas = element.querySelector(".canvas");
     this.menu = element.querySelector("select");
+    this.notes = element.querySelector(".notes");
     this.notice = element.querySelector(".notice");
+    this.buttons = element.querySelectorAll(".pane-head button");
     this.selected = new Set();
     this.openedForSelection = [];
-    const options = graphs.map(({ name, count }) =>
-      html("option", {}, `${name} (${counted(count, "node")})`),
-    );
-    const total = sum(graphs, ({ count }) => count);
-    this.menu.append(html("optgroup", { label: `${counted(total, "node")} in all` }, options));
-    this.menu.addEventListener("change", () => choose(graphs[this.menu.selectedIndex], this));
+    this.fillMenu(drawing.graphs.filter(({ side }) => side === element.id));
     for (const button of element.querySelectorAll("[data-zoom]")) {
       button.addEventListener("click", () => this.zoomBy(Number(button.dataset.zoom)));
     }
@@ -23,25 +21,52 @@ class Pane {
     element.querySelector("[data-close]").addEventListener("click", () => this.closeAll());
     this.canvas.addEventListener("scroll", () => this.pinHeaders());
     this.canvas.addEventListener("keydown", (event) => this.onKey(event));
+    this.canvas.addEventListener("focus", () => {
+      if (this.canvas.matches(":focus-visible")) this.showCursor();
+    });
     this.listenToPointer();
   }
 
+  fillMenu(graphs) {
+    const { menu } = this;
+    const option = ({ index, name, count, hasRun }) =>
+      html("option", { value: index }, `${hasRun ? "● " : ""}${name} (${counted(count, "node")})`);
+    const addGroup = (title, some = []) => {
+      const label = `${title}: ${counted(sum(some, ({ count }) => count), "node")}`;
+      if (some.length) menu.append(html("optgroup", { label }, some.map(option)));
+    };
+    const { true: ran, false: others } = Object.groupBy(graphs, ({ hasRun }) => hasRun);
+    addGroup("● Ran when timed", ran);
+    addGroup(ran ? "Did not run" : "In all", others);
+    // Each key that moves through a closed menu changes it, which is no step to go Back to.
+    let isBrowsing = false;
+    menu.addEventListener("keydown", ({ key, altKey }) => {
+      isBrowsing = !altKey && !["Enter", " ", "Tab"].includes(key);
+    });
+    menu.addEventListener("pointerdown", () => (isBrowsing = false));
+    menu.addEventListener("change", () => {
+      this.choose(this.drawing.graphs[menu.value], this, !isBrowsing);
+      isBrowsing = false;
+    });
+  }
+
   // Shows the subject if it is of this side, and otherwise what stands for it here.
-  follow(subject, staysPut) {
-    const graph = subject?.graph ?? subject;
+  // `view` is as much as an address says of the graph on show and its open scopes.
+  follow(subject, { staysPut, view }) {
+    const graph = graphOf(subject);
     const isOwn = graph?.side === this.home.side;
     const marked = !subject?.graph ? [] : isOwn ? [subject] : twinsOf(subject);
-    const wanted = subject ? (marked[0]?.graph ?? (isOwn ? graph : graph.twin)) : this.home;
+    const unmoved = (view ? view.graph : this.graph) ?? this.home;
+    const wanted = graph ? (marked[0]?.graph ?? (isOwn ? graph : this.twinOf(graph))) : unmoved;
+    const isNew = wanted !== this.graph;
     this.selected = new Set(marked);
-    this.notice.hidden = Boolean(wanted);
-    this.notice.textContent = wanted ? "" : `${graph.name}: ${withoutTwin(graph)}`;
-    this.canvas.hidden = !wanted;
-    if (!wanted) return void (this.menu.selectedIndex = -1);
-    this.menu.selectedIndex = this.graphs.indexOf(wanted);
-    const [root, isNew] = [rootOf(wanted), wanted !== this.graph];
-    this.graph = wanted;
-    const item = marked[0]?.leaf ?? marked[0];
-    const hasMoved = item && !staysPut && this.openUpTo(item);
+    this.announce(wanted, graph);
+    if (!wanted) return;
+    const [root, isRestored] = [rootOf(wanted), wanted === view?.graph];
+    let item = marked[0]?.leaf ?? marked[0];
+    if (isRestored) this.openOnly(view.open);
+    if (isRestored && item) item = visibleFor(item);
+    const hasMoved = item && !staysPut && !isRestored && this.openUpTo(item);
     this.cursor = item ?? (isNew ? undefined : this.cursor);
     layOut(root);
     const isTooSmall = item && !staysPut && this.zoom < SMALLEST_LEGIBLE_ZOOM;
@@ -51,6 +76,33 @@ class Pane {
     this.draw();
     if (!item) return void (isNew && this.showStart());
     if (!staysPut && (isNew || hasMoved || isTooSmall || !this.isInView(item))) this.center(item);
+  }
+
+  // The two that the page opens on belong together, even if one has moved into a fast form.
+  twinOf(graph) {
+    return graph === this.drawing.homes[graph.side] ? this.home : graph.twin;
+  }
+
+  // All around the picture. Without a graph, it says that `other` has no twin.
+  announce(graph, other) {
+    this.graph = graph;
+    this.menu.value = graph?.index ?? "";
+    for (const button of this.buttons) button.disabled = !graph;
+    this.canvas.hidden = !graph;
+    this.notice.hidden = Boolean(graph);
+    this.notice.textContent = graph ? "" : `${other.name}: ${withoutTwin(other)}`;
+    this.notes.replaceChildren(...(graph ? notesOn(graph, this.drawing, this.choose) : []));
+  }
+
+  openOnly(scopes) {
+    const set = (outer) => {
+      for (const item of outer.items.filter(({ items }) => items)) {
+        setOpen(item, scopes.includes(item));
+        set(item);
+      }
+    };
+    set(this.graph.root);
+    this.openedForSelection = [];
   }
 
   // What the last selection opened closes again, so that the picture does not grow without end.
@@ -72,8 +124,17 @@ class Pane {
     const weight = ({ size }) => (size > root.size / 5 ? size : 0);
     const [main] = root.items.toSorted((a, b) => weight(b) - weight(a) || a.y - b.y);
     if (!main) return;
+    this.pointAt(main);
     this.center(main);
     if (main.isOpen && main.y * this.zoom < this.canvas.offsetHeight / 2) this.canvas.scrollTop = 0;
+    // A network often starts with a screenful of arithmetic on shapes.
+    const boxes = visibleItems(root).filter(({ isOpen, seconds }) => !isOpen && seconds);
+    const most = Math.max(...boxes.map(({ seconds }) => seconds));
+    const slow = boxes.find(({ seconds }) => seconds >= most / 3);
+    if (!slow) return;
+    this.pointAt(slow);
+    const isLow = this.onScreen(slow).y - this.canvas.getBoundingClientRect().y > this.canvas.offsetHeight / 2;
+    if (isLow || !this.isInView(slow)) this.center(slow);
   }
 
   activate(item) {
@@ -94,15 +155,10 @@ class Pane {
   }
 
   closeAll() {
-    const close = (scope) => {
-      for (const item of scope.items.filter(({ items }) => items)) {
-        setOpen(item, false);
-        close(item);
-      }
-    };
-    close(this.graph.root);
+    this.openOnly([]);
     this.draw();
     this.showStart();
+    this.remember();
   }
 
   // The keys of a tree view. The focus stays on the canvas, so that drawing again cannot lose it.
@@ -127,7 +183,16 @@ class Pane {
     if (!action) return;
     event.preventDefault();
     this.pointAt(action() ?? item);
+    this.showCursor();
+    this.remember();
+  }
+
+  showCursor() {
+    bringIntoView(this.element);
+    if (!this.cursor) return;
     if (!this.isInView(this.cursor)) this.center(this.cursor);
+    // In a window lower than the picture, that may not be enough.
+    if (!this.cursor.isOpen) bringIntoView(this.picture.elements.get(this.cursor));
   }
 
   pointAt(item) {
@@ -222,7 +287,7 @@ class Pane {
 
   pinHeaders() {
     const { scrollLeft, scrollTop } = this.canvas;
-    this.picture.pinHeaders(scrollLeft / this.zoom, scrollTop / this.zoom);
+    if (this.graph) this.picture.pinHeaders(scrollLeft / this.zoom, scrollTop / this.zoom);
   }
 }
 

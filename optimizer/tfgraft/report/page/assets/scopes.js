@@ -7,13 +7,16 @@ const CROWDED = 24;
 const MOST_ITEMS = 120;
 const STRETCH = 40;
 const SHOWN_AT_FIRST = 24;
+// A call with more is a whole network, whose weights belong to its layers.
+const MOST_INPUTS_OF_A_LAYER = 16;
 
 function scopeTree(graph) {
   const { nodes } = graph;
   const trie = { children: new Map() };
+  for (const node of nodes.toReversed()) node.path = scopePath(node);
   for (const node of nodes) {
     let entry = trie;
-    for (const part of scopePath(node)) {
+    for (const part of node.path) {
       if (!entry.children.has(part)) entry.children.set(part, { children: new Map(), nodes: [] });
       entry = entry.children.get(part);
     }
@@ -28,16 +31,24 @@ function scopeTree(graph) {
   return root;
 }
 
-// A weight is drawn in the scope that holds its users, wherever its own name would put it.
+// A weight is drawn in the scope that holds its users, wherever its own name would put it. So is
+// what a pass added to a fast form outside any scope.
 function scopePath(node) {
-  const partsOf = ({ name }) => name.split("/").slice(0, DEEPEST_SCOPE);
-  const isVariable = node.op === "_Arg" && / variable/.test(node.outputs[0]);
-  const isWeight = isVariable || (node.op === "Const" && node.users.length === 1);
-  const own = partsOf(node);
-  if (!isWeight || !node.users.length) return own;
-  const [first, ...others] = node.users.map(partsOf);
-  const differs = (part, depth) => others.some((parts) => parts[depth] !== part);
-  return own[0] === first[0] ? own : [...first.slice(0, first.findIndex(differs)), node.name];
+  const partsOf = (name) => name.split("/").slice(0, DEEPEST_SCOPE);
+  const own = partsOf(node.name);
+  const isLoose = own.length === 1 && node.graph.spedUpBy;
+  if (!node.weight && !isLoose && (node.op !== "Const" || node.users.length !== 1)) return own;
+  const isLayer = ({ op, calls, inputs }) =>
+    calls.length ? inputs.length <= MOST_INPUTS_OF_A_LAYER : op !== "NoOp" && op !== "_Retval";
+  const paths = node.users.filter(isLayer).map((user) => user.path ?? partsOf(user.name));
+  const [first = []] = paths;
+  const differs = (part, depth) => paths.some((parts) => parts[depth] !== part);
+  const around = first.slice(0, first.findIndex(differs));
+  const isInside = around.slice(0, node.weight ? undefined : 1).every((part, at) => own[at] === part);
+  if (!isInside) return [...around, node.name];
+  // One that is only handed on goes by the name of the weight.
+  const isHandedOn = node.weight && !paths.length && own.length === 1;
+  return isHandedOn ? [...partsOf(node.weight).slice(0, -1), node.name] : own;
 }
 
 // Constants and variables sort next to their first user, so that a stretch holds its own weights.
@@ -167,7 +178,7 @@ function openSome(root) {
   let shown = root.items;
   for (;;) {
     const [largest] = shown.filter((item) => item.items).sort((a, b) => b.size - a.size);
-    const holdsMost = largest?.size > 0.8 * root.size;
+    const holdsMost = largest?.size > 0.8 * root.size || largest?.seconds > 0.8 * root.seconds;
     if (!largest || (!holdsMost && shown.length + largest.items.length > SHOWN_AT_FIRST)) return;
     largest.isOpen = true;
     shown = [...shown.filter((item) => item !== largest), ...largest.items];

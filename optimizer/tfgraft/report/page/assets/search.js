@@ -2,7 +2,8 @@
 
 const MATCHES_AT_A_TIME = 40;
 
-// Every word must occur. Whole names come first, then whole ops, then what is in the graphs on show.
+// Every word must occur. Names come first, then whole ops, then the rest. Among equals, what ran
+// comes before what did not, and that before what no output needs.
 function findSubjects({ nodes, graphs, passes }, query, isOnShow) {
   const wanted = query.trim().toLowerCase();
   const matches = (text, words) => words.every((word) => text.includes(word));
@@ -11,26 +12,37 @@ function findSubjects({ nodes, graphs, passes }, query, isOnShow) {
   const [, before, inGraph] = wanted.match(/^(.*)@(.*)$/s) ?? [];
   const readings = [[wanted, ""], ...(inGraph === undefined ? [] : [[before, inGraph.trim()]])];
 
+  // A rank is a string of digits, each of which decides where those before it are equal.
   const ranks = new Map();
   for (const subject of [...passes.values(), ...graphs]) {
     const name = subject.kind === "graph" && before === "" ? inGraph : wanted;
     if (!matches(lower(subject), name.split(/\s+/))) continue;
-    ranks.set(subject, lower(subject) === name ? 0 : subject.kind === "pass" ? 5 : 7);
+    const partly = subject.kind === "pass" ? "3" : `40${subject.hasRun ? 0 : 1}1`;
+    ranks.set(subject, lower(subject) === name ? "0" : partly);
   }
   for (const [text, graphName] of readings) {
     const name = text.trim().replace(/:\d+$/, "");
-    const words = name.split(/\s+/);
+    const [words, ending] = [name.split(/\s+/), `/${name}`];
     for (const node of nodes) {
-      node.searchText ??= `${lower(node)} ${node.op.toLowerCase()}`;
+      node.lowerOps ??= opNames(node).map((op) => op.toLowerCase());
+      node.searchText ??= [lower(node), node.weight?.toLowerCase(), ...node.lowerOps].join(" ");
       if (!matches(node.searchText, words) || !lower(node.graph).includes(graphName)) continue;
-      const isNear = graphName ? node.graph.lower === graphName : isOnShow(node.graph);
-      const [near, far] =
-        node.lower === name ? [1, 2] : node.op.toLowerCase() === name ? [3, 4] : [6, 8];
-      ranks.set(node, isNear ? near : far);
+      const isWhole = node.lower === name;
+      const kind = isWhole || node.lower.endsWith(ending) ? 1 : node.lowerOps.includes(name) ? 2 : 4;
+      const isElsewhere = graphName !== "" && node.graph.lower !== graphName;
+      const distance = (kind === 1 && !isWhole ? 2 : 0) + (isOnShow(node.graph) ? 0 : 1);
+      ranks.set(node, `${kind}${Number(isElsewhere)}${idleness(node)}${2 * distance}`);
     }
   }
   const ranked = Map.groupBy(ranks.keys(), (subject) => ranks.get(subject));
+  for (const [rank, subjects] of ranked) {
+    if (rank.startsWith("2")) subjects.sort((a, b) => b.seconds - a.seconds);
+  }
   return [...ranked.keys()].sort().flatMap((rank) => alternating(ranked.get(rank)));
+}
+
+function idleness({ graph, twins }) {
+  return graph.side === "before" && !twins.length ? 2 : graph.hasRun ? 0 : 1;
 }
 
 // So that the first few come from both models.
@@ -42,8 +54,11 @@ function alternating(subjects) {
 }
 
 function whatAndWhere(subject) {
-  const { kind, op, graph, side } = subject;
-  if (kind === "node") return `${op} · ${graph.side} · ${graph.name}`;
+  const { kind, graph, side } = subject;
+  if (kind === "node") {
+    const op = [...new Set(opNames(subject))].slice(0, 2).join(" as ");
+    return `${op} · ${graph.side} · ${graph.name}`;
+  }
   return kind === "pass" ? "pass" : `function · ${side} · ${counted(subject.count, "node")}`;
 }
 
