@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.framework.step_stats_pb2 import NodeExecStats
@@ -26,6 +27,7 @@ from tfgraft_api import Cost, op_cost, ops
 _NO_WORK = frozenset({"Const", "NoOp", "_Arg", "_Retval"})
 """The runtime spends time on these only while it traces."""
 _FEWEST_TRACES, _MOST_TRACES = 3, 25
+_STATEFUL_CALLS = frozenset({"While", "If", "Case", "StatefulPartitionedCall"})
 _INTERFACE, _PREFERRED = "api_implements", "api_preferred_device"
 """Keras 2 marks its recurrent layers so, and the runtime inlines no function with the mark."""
 
@@ -67,6 +69,15 @@ def expose_functions(graph_def: GraphDef) -> None:
                 node.attr.pop("_noinline", None)
                 if node.op in ops.LOOPS | ops.CONDITIONALS:
                     node.attr["_lower_using_switch_merge"].b = True
+                if body.function is not None and node.op in _STATEFUL_CALLS:
+                    _return_control(body.function, node.name)
+
+
+def _return_control(function: FunctionDef, name: str) -> None:
+    """The runtime inlines no function with a stateful node that is not a control output."""
+    if name not in function.control_ret.values() and name not in function.control_ret:
+        function.signature.control_output.append(name)
+        function.control_ret[name] = name
 
 
 def _text(holder: Any, name: str) -> bytes:

@@ -62,7 +62,10 @@ def is_worth_telling(event: Event) -> bool:
 
 def left_alone(provenance: Provenance) -> list[Event]:
     """Declines and mismatches since its last rewrite. Earlier ones were about another op."""
-    events = (event for event, _, _ in reversed(provenance.history))
+    # Writing only renames the functions of a call.
+    events = (
+        e for e, _, _ in reversed(provenance.history) if e.plugin != "writing" or e.op != e.detail
+    )
     return [e for e in takewhile(lambda e: e.action != "rewritten", events) if not e.is_change][
         ::-1
     ]

@@ -102,10 +102,9 @@ class Drawing:
         if library is explainer.before.library:
             faster = explainer.fast_forms(node)
             ran = self._times[explainer.after].seconds
-            twins = sorted(
-                dict.fromkeys([*faster, *explainer.survivors(node)]),
-                key=lambda twin: twin.graph not in ran,
-            )
+            now = list(dict.fromkeys([*faster, *explainer.survivors(node)]))
+            now.sort(key=lambda twin: twin.graph not in ran)
+            twins = now
         outcome = "rewritten" if faster and story.outcome == "kept" else story.outcome
         optional = {
             "inputs": [(self._nodes[value.node], value.port) for value in node.inputs],
@@ -157,7 +156,7 @@ def _spec(value: Value, known: Mapping[Value, Known]) -> str:
 
 
 def _attributes(node: Node) -> tuple[tuple[str, str], ...]:
-    values = {name: node.attrs[name] for name, _ in node.attrs.written}
+    values = {name: node.attrs[name] for name, _ in node.attrs.written if name in node.attrs}
     values |= {"value": node.tensor} if node.tensor is not None else {}
     values |= {"device": node.device} if node.device else {}
     return tuple((name, attribute(value)) for name, value in values.items())

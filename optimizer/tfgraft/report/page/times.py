@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -54,10 +54,11 @@ class NodeTimes:
         self.runs = list(_runs(main, profile)) if profile else []
         self.seconds: dict[Node | Graph, float] = defaultdict(float)
         """A call, a loop, a branch or a graph has the time of all that it runs."""
-        self.kernels: dict[Node, dict[str, float]] = defaultdict(Counter)
+        self.kernels: dict[Node, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         """The seconds of a node's own kernels, by the runtime's name for their op."""
         for kernel, nodes, _ in self.runs:
-            for each in {*nodes, *(node.graph for node in nodes)}:
+            holders: set[Node | Graph] = {*nodes, *(node.graph for node in nodes)}
+            for each in holders:
                 self.seconds[each] += kernel.seconds
             for node in nodes[:1]:
                 self.kernels[node][kernel.op] += kernel.seconds

@@ -27,7 +27,7 @@ def weight_names(explainer: Explainer, known: Mapping[Value, Known]) -> dict[Nod
         for node in explainer.survivors(holder):
             is_weight = node.op in ops.VARIABLES | {"Const", "ReadVariableOp"}
             (after if is_weight else folded_into).setdefault(node, holder.name)
-    names = {}
+    names: dict[Node, str] = {}
     for main, own in (explainer.before, before), (explainer.after, after):
         for group in _groups(main):
             readers = [user for node in group for user in node.consumers]

@@ -80,14 +80,35 @@ def test_a_function_with_twins_is_traced_inside_unless_the_runtime_swaps_it(devi
         function = tf.function(lambda x: wave(x), autograph=False, experimental_attributes=marks)
         return function.get_concrete_function(tf.TensorSpec([4]))
 
-    twins = {"CPU": twin("CPU", tf.sin), "GPU": twin("GPU", tf.cos)}
+    twins = {"CPU": twin("CPU", tf.cumsum), "GPU": twin("GPU", tf.math.cumprod)}
     with tf.Graph().as_default() as graph:
-        tf.identity(twins[device](tf.compat.v1.placeholder(tf.float32, [4])), name="y")
+        x = tf.compat.v1.placeholder(tf.float32, [4])
+        tf.tanh(tf.exp(twins[device](tf.abs(x))), name="y")  # A smaller graph is not optimized.
         for each in twins.values():
             each.add_to_graph()
     ran = {each.op for each in tfgraft.profile(graph.as_graph_def(), outputs=["y"]).ops}
-    assert "Cos" not in ran
-    assert "Sin" in ran or device == "GPU"
+    assert "Cumprod" not in ran
+    assert "Cumsum" in ran or device == "GPU"
+
+
+@pytest.mark.slow
+def test_a_stateful_loop_that_is_no_control_output_is_traced_inside():
+    @tf.function(autograph=False)
+    def loop(x):
+        def step(count, x):
+            return count + 1, tf.sin(x + tf.random.uniform([4]))
+
+        return tf.while_loop(lambda count, _: count < 7, step, (0, x))[1]
+
+    model = tf.function(lambda x: tf.tanh(tf.exp(loop(x))), autograph=False)
+    traced = model.get_concrete_function(tf.TensorSpec([4])).graph.as_graph_def()
+    for function in traced.library.function:
+        function.control_ret.clear()
+        function.signature.ClearField("control_output")
+        for node in function.node_def:
+            node.input[:] = [each for each in node.input if not each.startswith("^")]
+    found = tfgraft.profile(traced, outputs=["Identity"])
+    assert [node.runs for node in found.nodes if node.op == "Sin"] == [7]
 
 
 def test_scopes_add_up_their_nodes_and_list_the_slowest_branch_first():
