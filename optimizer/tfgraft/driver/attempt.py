@@ -137,7 +137,13 @@ def attempt(
     libraries = [p.library for p in schedule.others if p.library and p in manager.active]
     notes += () if libraries else _foreign_op_notes(list(foreign))
     notes += {text: None for each in model.libraries for text in each.journal.suggestions}
-    notes += _pass_notes(manager, schedule, [e for each in histories for e in each.events])
+    events = [event for each in histories for event in each.events]
+    notes += _pass_notes(manager, schedule, events)
+    if options.drop_padding and not any(e.plugin == "drop-padding" and e.is_change for e in events):
+        notes.append(
+            "--drop-padding changed nothing. It needs frozen weights, and an output of the shape "
+            "[batch, length, ...] after attention with a mask."
+        )
     return Attempt(
         written=written,
         targets=conversion.targets,

@@ -304,6 +304,7 @@ def test_the_summary_and_an_inputs_name_lead_to_what_keeps_the_padding_alive(mon
     )
     notes = " ".join(result.report.notes)
     assert 'kept alive by "y" (Mean)' in notes
+    assert "--drop-padding changed nothing" in notes
     assert 'kept alive by "y" (Mean)' in str(result.explain("mask")[0].declined)
 
 
