@@ -51,7 +51,8 @@ class Findings:
     used_inputs: bool = False
     """Whether an output varied with them. Else what agrees may be beside all that matters."""
     metric: MetricCheck | None = None
-    has_dropped_padding: bool = False
+    dropped_padding: str = ""
+    """A phrase for the first positions at which zeros were excused."""
 
     def add_metric(self, found: MetricCheck) -> None:
         self.metric = max(self.metric or found, found, key=lambda each: each.change)
@@ -85,7 +86,8 @@ class Findings:
             status, summary = Status.NOT_VERIFIED, "The outputs for the metric were not compared."
         elif outputs and (self.used_inputs or not unchecked):
             status, summary = Status.VERIFIED, _agreement(outputs, unchecked) + self._remark()
-            summary += " Padded positions are now zeros." if self.has_dropped_padding else ""
+            if self.dropped_padding:
+                summary += f" Padded positions are now zeros, as {self.dropped_padding}."
         else:
             status, summary = Status.NOT_VERIFIED, _obstacle(outputs, unchecked)
         names = sorted(self.input_names)

@@ -148,12 +148,13 @@ class Judge:
         """An output that is all padding shows nothing, and is left out of the call."""
         shown = {}
         for key in call.outputs:
-            if (filled := with_padding(want[key], got[key], call.feeds.values())) is None:
+            filled, example = with_padding(want[key], got[key], call.feeds)
+            if filled is None:
                 label = self.prefix + call.entry.label(key)
                 self.findings.reasons.setdefault(label, "all its positions were padding")
             else:
                 shown[key] = filled
-                self.findings.has_dropped_padding |= filled is not got[key]
+                self.findings.dropped_padding = self.findings.dropped_padding or example
         return replace(call, outputs=tuple(shown)), shown
 
     def _note_strays(self, call: Call, want: Arrays, got: Arrays) -> None:

@@ -5,8 +5,8 @@ The passes are not asked where that is: the zeros have to follow one input's own
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,40 +14,48 @@ from numpy.typing import NDArray
 _Flags = NDArray[np.bool_]
 
 
-def with_padding(
-    want: NDArray[Any], got: NDArray[Any], feeds: Iterable[Any]
-) -> NDArray[Any] | None:
-    """`got`, with the original's values at the padded positions. None if it has no others."""
+class Filled(NamedTuple):
+    array: NDArray[Any] | None
+    """None if it has nothing but padding."""
+    example: str = ""
+    """Of a position that was taken for padding. Only the user knows which way a mask points."""
+
+
+def with_padding(want: NDArray[Any], got: NDArray[Any], feeds: Mapping[str, Any]) -> Filled:
+    """`got`, with the original's values at the padded positions."""
     if want.ndim < 2 or (want.dtype, want.shape) != (got.dtype, got.shape):
-        return got
+        return Filled(got)
     is_zero, was_zero = ((each == 0).all(tuple(range(2, want.ndim))) for each in (got, want))
     if not (dropped := is_zero & ~was_zero).any():
-        return got
-    for padding in (each for feed in feeds for each in _paddings(np.asarray(feed), dropped)):
-        if (padding >= dropped).all() and (padding <= is_zero).all():
-            flags = padding.reshape(padding.shape + (1,) * (want.ndim - 2))
-            return None if padding.all() else np.where(flags, want, got)
-    return got
+        return Filled(got)
+    for key, feed in feeds.items():
+        for padding, example in _paddings(np.asarray(feed), dropped):
+            if (padding >= dropped).all() and (padding <= is_zero).all():
+                flags = padding.reshape(padding.shape + (1,) * (want.ndim - 2))
+                array = None if padding.all() else np.where(flags, want, got)
+                return Filled(array, example.format(f'"{key}"'))
+    return Filled(got)
 
 
-def _paddings(feed: NDArray[Any], dropped: _Flags) -> Iterator[_Flags]:
+def _paddings(feed: NDArray[Any], dropped: _Flags) -> Iterator[tuple[_Flags, str]]:
     """What that input may mean by padding, given some positions that are."""
     rows, length = dropped.shape
     if feed.dtype.kind not in "biuf" or not feed.ndim or len(feed) not in (1, rows):
         return
-    if feed.size == len(feed):  # Lengths.
+    if feed.size == len(feed):
         positions, lengths = np.arange(length), feed.reshape(-1, 1)
-        yield np.broadcast_to(positions >= lengths, dropped.shape)
-        yield np.broadcast_to(positions < length - lengths.astype(float), dropped.shape)
+        for flags in positions >= lengths, positions < length - lengths.astype(float):
+            yield np.broadcast_to(flags, dropped.shape), "outside the lengths in {}"
     for axis in (at for at in range(1, feed.ndim) if feed.shape[at] in (1, length) and feed.size):
         tokens = np.moveaxis(feed, axis, 1).reshape(len(feed), feed.shape[axis], -1)
         tokens = np.broadcast_to(tokens, (rows, length, tokens.shape[2]))
         values = tokens[dropped]
-        yield (tokens == values.flat[0]).all(2)  # An id, or a mask's 0.
-        # A mask may have other values than 0 and 1, and may mark either side.
-        yield (tokens != 1).all(2)
-        yield np.asarray(~(tokens > 0).any(2))
+        # An id, or a mask's 0. A mask may also have other values, and may mark either side.
+        meanings = [tokens == values.flat[0], tokens != 1, ~(tokens > 0)]
         if (most := values.max()) < 1:
-            yield (tokens <= most).all(2)
+            meanings.append(tokens <= most)
         if 0 < (least := values.min()) <= 1:
-            yield (tokens >= least).all(2)
+            meanings.append(tokens >= least)
+        yield from (
+            (np.asarray(each.all(2)), f"where {{}} is {values.flat[0]}") for each in meanings
+        )

@@ -87,9 +87,7 @@ class DroppingPadding(InMemory):
     def comparable(self, trial, want, got):
         if isinstance(want, str) or isinstance(got, str):
             return got
-        restored = {
-            name: with_padding(want[name], got[name], trial.feeds.values()) for name in want
-        }
+        restored = {name: with_padding(want[name], got[name], trial.feeds).array for name in want}
         return {name: want[name] if each is None else each for name, each in restored.items()}
 
 

@@ -337,4 +337,4 @@ class TestDropping:
         dropped = report("behind", drop_padding=True)
         assert (dropped.verification.status, dropped.left_out) == (Status.VERIFIED, [])
         assert "changed nothing" not in " ".join(dropped.notes)
-        assert "Padded positions are now zeros" in dropped.verification.summary
+        assert 'are now zeros, as where "mask:0" is 0' in dropped.verification.summary
