@@ -1,5 +1,8 @@
 """Graphs that the runtime would get wrong once the passes have tidied them."""
 
+import os
+import subprocess
+import sys
 from contextlib import closing
 from itertools import count
 
@@ -161,3 +164,35 @@ def test_onednn_does_not_lose_the_padding_ahead_of_a_convolution(rows, channels)
     seed = next(n for n in count() if uses_onednn(n) and setting_of(n).name == "default")
     with closing(Workers(timeout=60)) as workers:
         assert workers.examine(seed, case).kind == "clean"
+
+
+SKIP_OF_ANOTHER_SIZE = """
+import sys, numpy as np, tensorflow as tf
+tf.compat.v1.disable_eager_execution()
+tf.import_graph_def(tf.compat.v1.GraphDef.FromString(sys.stdin.buffer.read()), name="")
+for rows in (64, 63, 65):
+    feeds = {"x:0": np.ones((1, 32, 32, 32)), "skip:0": np.ones((1, rows, 64, 2))}
+    try:
+        print(tf.compat.v1.Session().run("y:0", feeds).shape[1])
+    except tf.errors.InvalidArgumentError:
+        print("refused")
+"""
+
+
+@pytest.mark.slow
+def test_onednn_refuses_a_skip_connection_of_another_size():
+    graph = parse_graph("""
+        x = Placeholder(float32[1, 32, 32, 32]); skip = Placeholder(float32[1, None, 64, 2])
+        joined = ConcatV2([ResizeNearestNeighbor(x, [64, 64]), skip], 3)
+        conv = Conv2D(joined, random(float32[3, 3, 34, 32]), strides=[1, 1, 1, 1], padding="SAME")
+        y = Relu(BiasAdd(conv, random(float32[32])))
+    """)
+    once = optimized(graph.to_graph_def(), graph.interface, ROUNDING)[0].to_graph_def()
+    assert "AddN" in [node.op for node in once.node]
+    assert optimized(once, graph.interface, ROUNDING)[0].to_graph_def() == once
+    printed = subprocess.check_output(
+        [sys.executable, "-c", SKIP_OF_ANOTHER_SIZE],
+        input=once.SerializeToString(),
+        env={**os.environ, "TF_ENABLE_ONEDNN_OPTS": "1"},
+    )
+    assert printed.split() == [b"64", b"refused", b"refused"]

@@ -4,7 +4,7 @@ A model may be safe from them only by accident: by an `Identity` that we remove,
 that we turn into a constant, or by a spelling that we change.
 """
 
-from tfgraft.plugins.protections.spellings import plain, scaling
+from tfgraft.plugins.protections.spellings import operands, plain, scaling
 from tfgraft.transforms.barrier import add_barrier
 from tfgraft_api import Graph, Node, Value, analysis, ancestors, ops
 from tfgraft_api.graph.node import DO_NOT_REMOVE
@@ -24,6 +24,7 @@ def add_barriers(graph: Graph) -> None:
     _shield_padded_channels(graph)
     _shield_unsigned_differences(graph)
     _shield_biases(graph)
+    _shield_unequal_terms(graph)
     _shield_fetched_involutions(graph)
     _shield_inferred_sizes(graph)
 
@@ -81,6 +82,21 @@ def _may_misfit(inner: Node, outer: Node) -> bool:
 
 def _bias_axis(node: Node) -> int:
     return 1 if analysis.is_channels_first(node) else -1
+
+
+def _shield_unequal_terms(graph: Graph) -> None:
+    """oneDNN fuses a layer with an `AddN`, and then a term of another size kills the process."""
+    for node in graph.find("AddN"):
+        layers = [at for at, term in enumerate(operands(node.output)) if _is_layer(term)]
+        if len(node.inputs) == 2 and layers:
+            first, second = (term.shape for term in node.inputs)
+            for at in layers if first is None or first != second else ():
+                add_barrier(node.inputs[at], [(node, at)])
+
+
+def _is_layer(value: Value) -> bool:
+    is_biased = value.op in ("BiasAdd", *ops.ADDS)
+    return is_biased and any(each.op in ops.PRODUCTS for each in operands(value))
 
 
 def _shield_fetched_involutions(graph: Graph) -> None:
