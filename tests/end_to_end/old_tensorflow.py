@@ -62,11 +62,29 @@ def constant():
     return [layers.Lambda(project, input_shape=[96]), layers.Dropout(0.5)]
 
 
+def features():
+    def look_up(x):
+        rng, words = np.random.RandomState(2), tf.strings.as_string(x)
+        found = [tf.one_hot(tf.strings.to_hash_bucket_fast(words[:, 0], 64), 64)]
+        for start in range(0, 24, 2):
+            places = tf.where(x[:, start : start + 2] > 0)
+            ids = tf.strings.to_hash_bucket_fast(tf.gather_nd(words, places), 50)
+            sparse = tf.SparseTensor(
+                places, ids, tf.shape(x[:, start : start + 2], out_type=tf.int64)
+            )
+            table = tf.constant(rng.randn(50, 4), tf.float32)
+            found.append(tf.reshape(tf.nn.safe_embedding_lookup_sparse([table], sparse), [-1, 4]))
+        return tf.concat(found, 1)
+
+    return [layers.Lambda(look_up, input_shape=[24]), layers.Dense(5)]
+
+
 NETWORKS = {
     "constant": (constant, lambda rng: rng.randn(3, 96)),
     "dense": (dense, lambda rng: rng.randn(3, 96)),
     "convolutional": (convolutional, lambda rng: rng.randn(3, 16, 16, 3)),
     "lstm": (lstm, lambda rng: rng.randint(400, size=(3, 12))),
+    "features": (features, lambda rng: rng.randn(3, 24)),
     "gru": (gru, lambda rng: rng.randn(3, 12, 24)),
 }
 

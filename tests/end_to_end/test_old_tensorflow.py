@@ -13,7 +13,7 @@ from tfgraft.model.reading import read_model
 pytestmark = pytest.mark.slow
 
 SCRIPT = Path(__file__).with_name("old_tensorflow.py")
-NETWORKS = ("constant", "dense", "convolutional", "lstm", "gru")
+NETWORKS = ("constant", "dense", "convolutional", "lstm", "gru", "features")
 VARIANTS = {
     "pb": ("pb", {"outputs": ["y"]}),
     "v1": ("v1", {}),
@@ -83,3 +83,4 @@ def test_the_rewrites_that_the_release_can_run_are_made(folder, ending):
     assert not {"FusedBatchNormV3", "Pad"}.intersection(convolutional)
     assert ("VarHandleOp" in convolutional) == (ending != "pb")
     assert "BlockLSTM" in ops_in(folder / f"lstm.result.{ending}")
+    assert "Unique" not in ops_in(folder / f"features.result.{ending}")
