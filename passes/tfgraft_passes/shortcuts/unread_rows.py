@@ -45,6 +45,8 @@ _PER_PICK = 200_000
 """For the few ops that pick from one tensor."""
 _LEAST_SAVED = 4_000_000
 _LARGEST_SHARE = 0.75
+_MOST_COPIES = 8
+"""Of the work, one for each selection. Each reads all the weights again."""
 _TESTED_SHARE = 0.5
 """Where only the run can tell how many positions are read, the shortcut is taken up to this."""
 
@@ -69,7 +71,9 @@ def _move_all(graph: Graph, item: GrapplerItem, is_tested: bool) -> None:
         if value.node.is_removed or value.op == "Shape" or not _may_move(value.node):
             continue
         readers = [user for user, _ in value.uses if user.op != "Shape"]
-        if not readers or not all(_selects_from(reader, value) for reader in readers):
+        if not 0 < len(readers) <= _MOST_COPIES or not all(
+            _selects_from(r, value) for r in readers
+        ):
             continue
         for axis in range(len(value.likely_shape or ())):
             with rewriter.transaction(*readers) as edit:
@@ -100,6 +104,8 @@ def _move_up(
         chosen = [each for r in readers for each in _chosen(r, axis, sizes[r], item)]
         if any(each.share is None for each in chosen) != is_tested:
             raise decline(f"the number of rows that are read is {'known' if is_tested else 'open'}")
+        if len(chosen) > _MOST_COPIES:
+            raise decline("too many parts are read, and each would get its own copy of the work")
         regions = [_Region(each, readers, staying, sizes[each.result.node]) for each in chosen]
         unused = [node for node in regions[0].nodes if all(node in r.nodes for r in regions)]
         _check_that_it_pays(regions, unused)

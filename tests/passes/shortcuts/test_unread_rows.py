@@ -145,6 +145,17 @@ def test_rows_that_something_else_reads_are_still_computed():
     assert_declines(unread_rows.optimize, text, accuracy=ROUNDING)
 
 
+@pytest.mark.parametrize("has_one_reader", [False, True])
+def test_the_work_is_not_copied_for_many_selections(has_one_reader):
+    parts = (f"Neg(all[{n}])" if has_one_reader else f"GatherV2(h, {n}, 1)" for n in range(9))
+    text = f"""
+        h = Tanh(BatchMatMulV2(Placeholder(float32[2, 64, 32]), random(float32[32, 32])))
+        {"all = Unpack(h, axis=1, num=64)" if has_one_reader else ""}
+        y = AddN([{", ".join(parts)}])
+    """
+    assert_declines(unread_rows.optimize, text, accuracy=ROUNDING)
+
+
 def test_the_queries_are_picked_but_not_the_keys():
     (softmax,) = rewritten(graph_of("attention", "first")).find("Softmax")
     assert softmax.output.shape.as_list() == [None, 2, 1, None]
