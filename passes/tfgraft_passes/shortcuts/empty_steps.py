@@ -89,7 +89,8 @@ def _writes(loop: Loop) -> dict[Variable, Value]:
         is_stacked = not loop.node.is_preserved and all(
             user.op == "TensorListStack" for final in variable.finals for user in final.consumers
         )
-        is_in_order = loop.is_counter(write.inputs[1]) and is_stacked
+        grows = write.attrs["resize_if_index_out_of_bounds"]  # Its length would count the turns.
+        is_in_order = loop.is_counter(write.inputs[1]) and is_stacked and not grows
         if len(write.uses) == 1 and (is_in_order or loop.constant(write.inputs[1])):
             found[variable] = write
     return found
@@ -120,6 +121,8 @@ def _skip_empty_steps(loop: Loop, edit: Transaction) -> None:
     # The counters now count turns. All else that read them gets the step's own number.
     _, steps = pass_in(node, schedule.steps, "steps")
     turns = _pass_limit(loop, schedule.turns)
+    for user in by_turn:  # Past any `Identity`, which gets the step's number.
+        body.body.set_input(user, 1, turn)
     uses = [use for each in counters for use in each.current.uses if use[0] not in by_turn]
     zero, one = (body.body.add_constant(np.int32(number)) for number in (0, 1))
     step = body.body.add("GatherV2", [steps, turn, zero], name="step").output

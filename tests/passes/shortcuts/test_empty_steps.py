@@ -146,6 +146,31 @@ def test_other_loops_run_every_step(loop, options):
     assert steps_run(optimized(masked_loop(**loop), **options), SHORT) == LENGTH
 
 
+def writes_in(graph_def):
+    nodes = ((each, node) for each in graph_def.library.function for node in list(each.node_def))
+    return [(function, node) for function, node in nodes if node.op == "TensorListSetItem"]
+
+
+def test_a_list_that_grows_keeps_its_length():
+    before = masked_loop(spare=-LENGTH)
+    for _, write in writes_in(before):
+        write.attr["resize_if_index_out_of_bounds"].b = True
+    with open_session(optimized(before), grappler=False) as session:
+        assert len(session.run("outputs:0", SHORT)) == LENGTH
+
+
+def test_a_step_number_behind_an_identity_counts_turns_too():
+    before = masked_loop()
+    for function, write in writes_in(before):
+        index = function.node_def.add(name="index", op="Identity", input=write.input[1:2])
+        index.attr["T"].type = tf.int32.as_datatype_enum
+        index.attr["_grappler_do_not_remove"].b = True
+        write.input[1] = "index:output:0"
+    after = optimized(before)
+    assert steps_run(after, SHORT) == 4
+    assert_same_on_every_padding(before, after)
+
+
 def test_small_loop_runs_every_step(monkeypatch):
     monkeypatch.setattr(worth, "SCALE", 10)
     assert steps_run(optimized(masked_loop()), SHORT) == LENGTH
