@@ -12,6 +12,7 @@ import numpy as np
 from tfgraft_api import Array, Decline, Expr, Node, Transaction, Value, again, op, ops
 from tfgraft_passes.constants import is_scalar
 from tfgraft_passes.features.layouts import (
+    ID_TYPES,
     Layout,
     filter_of,
     indices_behind,
@@ -169,9 +170,8 @@ def _with_tables_to_join(lookups: list[_L], facts: Facts) -> list[_L]:
     for table in (each.table for each in lookups):
         if nodes.issuperset(table.node.consumers) and not table.node.is_preserved:
             sizes[table] = table.array.nbytes
-    twins = set(filter(facts.storage.has_twin, sizes))
-    if twins and not facts.storage.is_negligible(sum(sizes[table] for table in twins)):
-        sizes = {table: size for table, size in sizes.items() if table not in twins}
+    for twin in facts.storage.costly_twins(sizes):
+        del sizes[twin]
     fits = sum(sizes.values()) <= LARGEST_TABLE
     return [each for each in lookups if each.table in sizes and fits]
 
@@ -266,6 +266,6 @@ def _is_term(value: Value, facts: Facts) -> bool:
     if not is_row_lookup(value):
         return False
     table, ids = value.inputs[:2]
-    if not _is_own_lookup(value) or ids.dtype.name not in ("int32", "int64"):
+    if not _is_own_lookup(value) or ids.dtype.name not in ID_TYPES:
         return False
     return facts.ranges.of(ids).is_within(0, len(table.array) - 1) and ids.rank == 1

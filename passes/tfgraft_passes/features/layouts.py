@@ -9,6 +9,7 @@ from tfgraft_passes.constants import is_scalar
 from tfgraft_passes.features.sweep import Facts
 
 PARSERS = ("ParseExample", "ParseExampleV2")
+ID_TYPES = ("int32", "int64")
 _MAKERS = ("SparseCross", "SparseCrossHashed", "SparseCrossV2", "StringSplit", "StringSplitV2")
 
 
@@ -66,7 +67,7 @@ def is_true(flags: Value, facts: Facts) -> bool:
 
 def indices_behind(rows: Value) -> Value | None:
     """The `indices` of `indices[:, 0]`."""
-    if rows.op == "Cast" and rows.dtype.name in ("int32", "int64"):
+    if rows.op == "Cast" and rows.dtype.name in ID_TYPES:
         rows = rows.inputs[0]
     if rows.op != "StridedSlice" or rows.attrs["new_axis_mask"] or rows.inputs[0].rank != 2:
         return None

@@ -23,7 +23,7 @@ from tfgraft_api import (
     ops,
 )
 from tfgraft_passes.constants import is_scalar
-from tfgraft_passes.features.layouts import Layout, row_count, rows_of, sizes_of
+from tfgraft_passes.features.layouts import ID_TYPES, Layout, row_count, rows_of, sizes_of
 from tfgraft_passes.features.sweep import Facts, sweep
 from tfgraft_passes.shortcuts.worth import pays
 
@@ -35,9 +35,8 @@ A sparse feature's costs twice that. Where many lookups become one, each costs a
 _MANY = 8
 _LEAST_COLUMNS = 48
 """Of all the one-hots before a product. Fewer do not repay splitting it from its bias."""
-_ID_TYPES = ("int32", "int64")
 _FLOAT_TYPES = ("float32", "float64")
-_COUNTING_TYPES = (*_FLOAT_TYPES, *_ID_TYPES)
+_COUNTING_TYPES = (*_FLOAT_TYPES, *ID_TYPES)
 
 
 def optimize(state: object, graph: Graph, item: GrapplerItem) -> None:
@@ -53,8 +52,7 @@ def _look_up_rows(node: Node, edit: Transaction, facts: Facts) -> None:
     if not found:
         raise Decline("it multiplies no one-hots")
     matrix = _checked_weights(node, facts)
-    has_twin = facts.storage.has_twin(weights) and not facts.storage.is_negligible(matrix.nbytes)
-    stays_whole = has_twin or weights.has_other_consumers
+    stays_whole = weights.has_other_consumers or facts.storage.costly_twins([weights])
     found = {at: hot for at, hot in found.items() if not stays_whole or hot.needs_no_zeros(facts)}
     alike = Counter(hot.kind for hot in found.values())
     hots = {at: hot for at, hot in found.items() if hot.pays_among(alike[hot.kind])}
@@ -121,7 +119,7 @@ class _Hot:
                 return None
             source = source.inputs[0]
         hot = _counted(source, facts)
-        if hot is None or hot.ids.dtype.name not in _ID_TYPES or _width(part) != hot.depth:
+        if hot is None or hot.ids.dtype.name not in ID_TYPES or _width(part) != hot.depth:
             return None
         return hot if hot.depth else None
 
@@ -177,7 +175,7 @@ def _plainest(ids: Value, facts: Facts) -> Value:
     """The same numbers, before any reshapes and casts."""
     while ids.op in ops.RESHAPES or ids.op == "Cast":
         source = ids.inputs[0]
-        if source.dtype.name not in _ID_TYPES or facts.ranges.of(source) != facts.ranges.of(ids):
+        if source.dtype.name not in ID_TYPES or facts.ranges.of(source) != facts.ranges.of(ids):
             break
         ids = source
     return ids

@@ -18,7 +18,7 @@ from tfgraft_api import (
     reachable,
 )
 from tfgraft_passes.constants import is_scalar
-from tfgraft_passes.features.layouts import is_row_lookup, sizes_of
+from tfgraft_passes.features.layouts import ID_TYPES, is_row_lookup, sizes_of
 from tfgraft_passes.features.sweep import Facts
 
 LARGEST_TABLE = 256 << 20
@@ -33,7 +33,9 @@ def _join_parts(node: Node, edit: Transaction, facts: Facts) -> None:
     parts = [each.inputs[0] for each in node.inputs[len(node.inputs) // 2 :]]
     lookups = {lookup: None for part in parts for lookup in part.node.consumers}
     stitches = {stitch: None for lookup in lookups for stitch in lookup.consumers}
-    is_needed = any(stitch.op not in _STITCHES for stitch in stitches)
+    is_needed = any(stitch.op not in _STITCHES for stitch in stitches) or any(
+        node.is_preserved or not node.consumers for node in (*lookups, *(p.node for p in parts))
+    )
     if is_needed or any(map(facts.storage.has_twin, parts)):
         raise Decline("something else needs the parts, so the table would be stored twice")
     if any(map(facts.anchors.is_in_loop, stitches)):
@@ -56,6 +58,8 @@ def _stitched(node: Node, facts: Facts) -> tuple[Value, Array]:
     row, same_part = _partitioned([each.inputs[1] for each in lookups])
     if part is not same_part or (ids := _ids_behind(part, row)) is None:
         raise Decline("the part and the row do not follow from the same ids")
+    if ids.dtype.name not in ID_TYPES:
+        raise Decline("the ids are of a type that cannot be looked up")
     if not _numbers_all(positions, ids):
         raise Decline("the rows may not return to the order of their ids")
     tables = [each.inputs[0].array for each in lookups]

@@ -24,6 +24,7 @@ from tfgraft_api import (
 from tfgraft_passes.constants import is_scalar
 from tfgraft_passes.features import ids, parsing, partitions
 from tfgraft_passes.features.layouts import (
+    ID_TYPES,
     PARSERS,
     Layout,
     filter_of,
@@ -108,6 +109,8 @@ def _skip_unique(node: Node, edit: Transaction, facts: Facts) -> None:
     is_lookup = is_row_lookup(rows) and (node.op not in ops.GATHERS or is_row_lookup(node.output))
     if not is_lookup or places.op != "Unique" or [rows.inputs[1], places] != [*places.node.outputs]:
         raise Decline("it does not read rows that were looked up once for each id")
+    if places.inputs[0].dtype.name not in ID_TYPES:
+        raise Decline("the ids are of a type that not every lookup takes")
     edit.replace(node, op[node.op](rows.inputs[0], places.inputs[0], *rest))
 
 

@@ -6,9 +6,9 @@ Dense features stand side by side, in a matrix. The values of sparse ones go end
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from itertools import groupby
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -72,20 +72,24 @@ def _merge_siblings(node: Node, edit: Transaction, facts: Facts) -> None:
         places = [at for at in run if len(parts[at].uses) == 1]
         if kind and places:  # End to end, what is merged cannot be split again cheaply.
             alike.setdefault(kind if axis else places[0], []).extend(places)
+    others, placed, absorbed = dict(enumerate(parts)), dict[int, Expr](), []
     for places in alike.values():
-        runs = [
-            [at for _, at in run] for _, run in groupby(enumerate(places), lambda p: p[1] - p[0])
-        ]
-        merger = _Merger(tuple(parts[at] for at in places), node, axis)
+        runs, merger = _runs(places), _Merger(tuple(parts[at] for at in places), node, axis)
         saved = merger.saved_ops() - (len(runs) > 1) * (1 + len(runs) / 4)
         if (axis or len(runs) == 1) and saved > 1 and pays(saved, _LEAST_SAVED):
-            pieces = _split(merger.joined(), [[parts[at] for at in run] for run in runs])
-            others = {at: part for at, part in enumerate(parts) if at not in places}
-            if node.op == "Pack":
-                return edit.replace(node, _stacked(others, runs, pieces), absorbed=merger.nodes)
-            placed = others | {run[0]: piece for run, piece in zip(runs, pieces, strict=True)}
-            return edit.replace(node, _in_order(placed, axis), absorbed=merger.nodes)
-    raise Decline("merging the ops before it would save too few")
+            pieces = _split(merger.joined(), [[others.pop(at) for at in run] for run in runs])
+            placed.update(zip((run[0] for run in runs), pieces, strict=True))
+            absorbed += merger.nodes
+    if not placed:
+        raise Decline("merging the ops before it would save too few")
+    joined = {**placed, **(_stacked(others) if node.op == "Pack" else others)}
+    ordered = [joined[at] for at in sorted(joined)]
+    edit.replace(node, op.ConcatV2(ordered, axis) if ordered[1:] else ordered[0], absorbed=absorbed)
+
+
+def _runs(places: Iterable[int]) -> list[list[int]]:
+    """Of neighbours."""
+    return [[at for _, at in run] for _, run in groupby(enumerate(places), lambda p: p[1] - p[0])]
 
 
 def _joined_axis(node: Node) -> int:
@@ -107,20 +111,13 @@ def _split(joined: Expr, runs: list[list[Value]]) -> tuple[Expr, ...]:
     return op.SplitV(joined, widths, 1, num_split=len(runs)).outputs(len(runs))
 
 
-def _stacked(
-    others: dict[int, Value], runs: list[list[int]], pieces: tuple[Expr, ...]
-) -> Replacement:
-    placed = {run[0]: piece for run, piece in zip(runs, pieces, strict=True)}
-    for _, pairs in groupby(enumerate(others), lambda pair: pair[1] - pair[0]):
-        run = [at for _, at in pairs]
-        parts = [others[at] for at in run]
-        placed[run[0]] = op.Pack(parts, axis=1) if parts[1:] else op.ExpandDims(parts[0], 1)
-    return _in_order(placed, 1)
-
-
-def _in_order(placed: dict[int, Any], axis: int) -> Replacement:
-    ordered = [placed[at] for at in sorted(placed)]
-    return op.ConcatV2(ordered, axis) if len(ordered) > 1 else ordered[0]
+def _stacked(vectors: dict[int, Value]) -> dict[int, Expr]:
+    """A matrix for each run of neighbours, by the place of its first."""
+    runs = {run[0]: [vectors[at] for at in run] for run in _runs(vectors)}
+    return {
+        at: op.Pack(parts, axis=1) if parts[1:] else op.ExpandDims(parts[0], 1)
+        for at, parts in runs.items()
+    }
 
 
 def _width(value: Value) -> int:

@@ -4,6 +4,7 @@ A TF2 model has them in each of its functions, and those may not all be rewritte
 """
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from tfgraft_api import Library, Node, Shape, Tensor, Value
@@ -17,12 +18,24 @@ class Storage:
     def __init__(self, library: Library) -> None:
         self._library = library
 
-    def has_twin(self, weights: Value) -> bool:
-        """Whether another graph of the model holds the same constant."""
+    def has_twin(self, weights: Value, use_of: Callable[[Node], object] = id) -> bool:
+        """Whether another graph holds the same constant, for another use.
+
+        `use_of` is equal for the constants that will be rearranged alike.
+        """
         tensor, graph = weights.constant, weights.node.graph
         assert tensor
         holders = self._constants[tensor.shape]
-        return any(node.graph is not graph and each.key == tensor.key for node, each in holders)
+        twins = (n for n, each in holders if n.graph is not graph and each.key == tensor.key)
+        return any(use_of(twin) != use_of(weights.node) for twin in twins)
+
+    def costly_twins(
+        self, tables: Iterable[Value], use_of: Callable[[Node], object] = id
+    ) -> set[Value]:
+        """Those that have a twin, unless they are negligible all together."""
+        twins = {table for table in tables if self.has_twin(table, use_of)}
+        is_costly = twins and not self.is_negligible(sum(each.array.nbytes for each in twins))
+        return twins if is_costly else set()
 
     def is_negligible(self, size: int) -> bool:
         """Whether that many more bytes would hardly show."""

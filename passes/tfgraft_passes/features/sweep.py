@@ -68,7 +68,8 @@ def _is_on_a_cpu(node: Node) -> bool:
 
 def _remove(node: Node, rewriter: Rewriter) -> None:
     """For a node that is no longer read, and that others only wait for."""
-    if (node.is_pure or node.op in ops.TABLE_SIZES) and not node.is_preserved:
+    is_idle = (node.is_pure and node.op != "EnsureShape") or node.op in ops.TABLE_SIZES
+    if is_idle and not node.is_preserved:
         with rewriter.transaction(node) as edit:
             stop_waiting_for(node, edit, rewriter.anchors)
             node.graph.remove(node)

@@ -1,7 +1,8 @@
 """Look up the embeddings that are joined anyway in one table, with one `GatherV2`."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -11,6 +12,7 @@ from tfgraft_api import (
     Decline,
     Expr,
     GrapplerItem,
+    Node,
     Replacement,
     RuleSet,
     Value,
@@ -18,14 +20,15 @@ from tfgraft_api import (
     decline,
     many,
     op,
+    ops,
     rule,
 )
+from tfgraft_passes.features.partitions import LARGEST_TABLE
+from tfgraft_passes.features.storage import Storage
 from tfgraft_passes.layers.lookups import Lookup
 
 _OVERHEAD = 10
 """The ops of a merged lookup. Those that it replaces must be more."""
-_LARGEST_TABLE = 256 << 20
-"""In bytes. A merged table is built in memory, and a huge one gains no more than a small one."""
 
 
 @rule(op.ConcatV2(many("parts"), const("axis")), accuracy=EXACT)
@@ -89,8 +92,27 @@ def _groups(
     for index, lookup in lookups.items():
         if _is_joined_by_id(lookup, axis):
             alike.setdefault(_kind(lookup, axis), {})[index] = lookup
-    groups = [group for group in alike.values() if _is_worthwhile(list(group.values()))]
-    return groups or decline("too few of the lookups are alike, or their tables are too large")
+    groups = [group for group in alike.values() if _is_worthwhile(group.values())]
+    if not groups:
+        return decline("too few of the lookups are alike, or their tables are too large")
+    tables = (lookup.source for group in groups for lookup in group.values())
+    twins = Storage(item.graph.library).costly_twins(tables, partial(_way_to_join, item))
+    own = ({at: each for at, each in group.items() if each.source not in twins} for group in groups)
+    groups = [group for group in own if _is_worthwhile(group.values())]
+    return groups or decline("another function holds the tables too, so they would be stored twice")
+
+
+def _way_to_join(item: GrapplerItem, table: Node) -> Hashable:
+    """Equal for a table in each of a Keras model's traces, which all get one merged table."""
+    steps: list[Hashable] = [item.for_graph(table.graph).is_compiled]
+    value = table.output
+    while len(value.uses) == 1 and not value.node.is_preserved:
+        ((user, index),) = value.uses
+        steps.append((user.op, index, len(user.inputs)))
+        if user.op not in ops.GATHERS | ops.RESHAPES:
+            break
+        value = user.output
+    return tuple(steps)
 
 
 def _is_joined_by_id(lookup: Lookup, axis: int) -> bool:
@@ -105,8 +127,8 @@ def _kind(lookup: Lookup, axis: int) -> Hashable:
     return lookup.ids.dtype, rank_of_ids, lookup.id_sizes[axis:], lookup.wraps, row, around_axis
 
 
-def _is_worthwhile(lookups: list[Lookup]) -> bool:
-    is_small = sum(lookup.table.nbytes for lookup in lookups) <= _LARGEST_TABLE
+def _is_worthwhile(lookups: Collection[Lookup]) -> bool:
+    is_small = sum(lookup.table.nbytes for lookup in lookups) <= LARGEST_TABLE
     return is_small and sum(lookup.op_count for lookup in lookups) > _OVERHEAD
 
 

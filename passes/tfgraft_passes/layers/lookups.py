@@ -17,6 +17,7 @@ _MOST_ID_AXES = 3
 @dataclass(frozen=True)
 class Lookup:
     ids: Value
+    source: Value
     table: Tensor
     wraps: bool
     """Whether a negative id counts from the end, as in Keras 3."""
@@ -47,7 +48,9 @@ class Lookup:
         if math.prod(sizes) != math.prod(id_sizes) * table.size // _rows(table):
             return None
         op_count = 1 + (result is not gather) + 2 * (unwrapped is not None)
-        return cls(unwrapped or ids, table, unwrapped is not None, op_count, id_sizes, sizes)
+        return cls(
+            unwrapped or ids, source, table, unwrapped is not None, op_count, id_sizes, sizes
+        )
 
     @property
     def rows(self) -> int:

@@ -8,9 +8,12 @@ import tfgraft
 from tests.passes.fuzz.judging import examine
 from tests.passes.fuzz.settings import COLUMNS, case_of
 from tests.passes.random_graphs import run_default_passes
+from tfgraft.plugins.pipeline import Pipeline
+from tfgraft.plugins.registry import Registry
 from tfgraft.testing import assert_declines, parse_graph
 from tfgraft.testing.running import Plan, Trial, disagreement, run_trials
-from tfgraft_api import EXACT, ROUNDING, Graph, Interface
+from tfgraft_api import EXACT, ROUNDING, Graph, Interface, Settings
+from tfgraft_passes import BuiltinPass
 from tfgraft_passes.features import one_hots, safe_lookups, siblings
 
 WORDS = ["a", "b", "c"]
@@ -140,22 +143,37 @@ def test_one_hots_that_stay(text, reason):
     assert_declines(one_hots.optimize, text, reason, constants=WEIGHTS)
 
 
-def test_weights_that_another_function_holds_are_stored_once():
-    tables = {f"t{n}": WEIGHTS["weights"] * (n + 2) for n in range(9)}
-    ids = "; ".join(f"i{n} = FloorMod(Placeholder(int32[None]), 64)" for n in range(9))
-    terms = ", ".join(f"GatherV2(t{n}, i{n}, 0)" for n in range(9))
+@pytest.mark.parametrize("join", ["AddN([{}])", "ConcatV2([{}], 1)"])
+def test_weights_that_another_function_holds_are_stored_once(join):
+    tables = {f"t{n}": WEIGHTS["weights"] * (n + 2) for n in range(12)}
+    ids = "; ".join(f"i{n} = FloorMod(Placeholder(int32[None]), 64)" for n in range(12))
+    terms = ", ".join(f"GatherV2(t{n}, i{n}, 0)" for n in range(12))
     text = f"""
         def other(a: float32):
             return AddN([a, weights, {", ".join(tables)}])
         {ids}
         z = PartitionedCall([Placeholder(float32[64, 3])], f=other, _noinline=True)
-        y = AddN([{terms}]); product = MatMul(OneHot(i0, 64, 1.0, 0.0), weights)
+        y = {join.format(terms)}; product = MatMul(OneHot(i0, 64, 1.0, 0.0), weights)
     """
     graph = parse_graph(text, tables | WEIGHTS)
     run_default_passes(graph)
     held = (node.tensor for each in graph.library.graphs for node in each.find("Const"))
-    assert len({tensor.key for tensor in held if tensor.size > 100}) == 10
+    assert len({tensor.key for tensor in held if tensor.size > 100}) == 13
     assert not graph.find("OneHot", "MatMul")
+
+
+def test_traces_that_join_the_same_tables_still_merge_them():
+    tables = {f"t{n}": WEIGHTS["weights"] * (n + 2) for n in range(12)}
+    joined = f"ConcatV2([{', '.join(f'GatherV2({table}, {{0}}, 0)' for table in tables)}], 1)"
+    text = f"""
+        def other(a: int32):
+            return {joined.format("Reshape(a, [-1])")}
+        ids = Placeholder(int32[None])
+        y = {joined.format("ids")}; z = PartitionedCall([ids], f=other, _noinline=True)
+    """
+    graph = parse_graph(text, tables)
+    run_default_passes(graph)
+    assert [each.count("GatherV2") for each in graph.library.graphs] == [1, 1]
 
 
 def test_rows_are_still_filled_for_entries_that_are_fed():
@@ -173,6 +191,70 @@ def test_rows_are_still_filled_for_entries_that_are_fed():
 def test_few_or_wide_features_stay_apart(count, width):
     parts = (f"Mul(Neg(Placeholder(float32[None, {width}])), {n}.5)" for n in range(count))
     assert_declines(siblings.optimize, f"y = ConcatV2([{', '.join(parts)}], 1)", "too few")
+
+
+def test_every_kind_of_feature_is_merged_at_once():
+    parts = (
+        f"Bucketize(Abs(Neg(Placeholder(float32[None, 1]))), boundaries=[{n // 12}.0])"
+        for n in range(36)
+    )
+    graph = parse_graph(f"y = ConcatV2([{', '.join(parts)}], 1)")
+    pipeline = Pipeline(graph, Settings(accuracy=ROUNDING))
+    pipeline.run_plugin(Registry().register(BuiltinPass("", siblings.optimize, "").init_graph, "s"))
+    assert graph.count("Bucketize") == 3
+
+
+def test_a_check_of_a_shape_outlives_its_readers():
+    original = parse_graph("""
+        words = Placeholder(string[None])
+        ids = EnsureShape(StringToHashBucketFast(words, num_buckets=5), shape=[2])
+        y = Neg(Maximum(Max(ids, 0), 7))
+    """)
+    requests = [{"words": np.array(WORDS[:count], object)} for count in (2, 3)]
+    graph, outcomes = rewritten(original.to_graph_def(), original.interface, requests)
+    assert not graph.find("Max")
+    assert [isinstance(each, str) for each in outcomes] == [False, True]
+
+
+PARTITIONED = """
+    ids = FloorMod(Placeholder({}[None]), 4); first = Const(random(float32[2, 3]))
+    part = FloorMod(Cast(ids, DstT=int32), 2); row = FloorDiv(Cast(ids, DstT=int64), 2)
+    r0, r1 = DynamicPartition(row, part, num_partitions=2)
+    p0, p1 = DynamicPartition(Range(0, Size(ids), 1), part, num_partitions=2)
+    found = GatherV2(first, r0, 0)
+    y = ParallelDynamicStitch([p0, p1], [found, GatherV2(random(float32[2, 3]), r1, 0)])
+"""
+UNIQUE = """
+    ids = Placeholder({}[None]); once, places = Unique(ids)
+    y = SparseSegmentSum(GatherV2(random(float32[5, 2]), once, 0), places, [0, 0, 1])
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (PARTITIONED.format("uint8"), "type"),
+        (PARTITIONED.format("int32") + "    z = Neg(first)", "stored twice"),
+        (UNIQUE.format("int16"), "type"),
+    ],
+)
+def test_lookups_that_stay(text, reason):
+    assert_declines(safe_lookups.optimize, text, reason)
+
+
+@pytest.mark.parametrize(("producer", "id_type"), [(134, "int32"), (561, "int64")])
+def test_ids_are_narrowed_for_a_release_without_kernels_for_int64(producer, id_type):
+    original = parse_graph(UNIQUE.format("int64"))
+    graph_def = original.to_graph_def()
+    graph_def.versions.producer = producer
+    for node in graph_def.node:
+        for name in {"Tsegmentids", "sparse_gradient"} & {*node.attr}:
+            del node.attr[name]
+    requests = [{"ids": np.int64([4, last, 4])} for last in (0, 2**32, -(2**32))]
+    graph, outcomes = rewritten(graph_def, original.interface, requests)
+    assert not graph.find("Unique")
+    assert graph["y"].inputs[1].dtype == id_type
+    assert [isinstance(each, str) for each in outcomes] == [False, True, True]
 
 
 @pytest.mark.slow
