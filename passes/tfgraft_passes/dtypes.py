@@ -10,6 +10,6 @@ _COMMON = frozenset(
 )
 
 
-def is_common(dtype: DType) -> bool:
+def is_common(dtype: DType | None) -> bool:
     """Quantized, 8-bit float and 4-bit types have kernels for only a few ops and casts."""
-    return dtype.name in _COMMON
+    return dtype is not None and dtype.name in _COMMON

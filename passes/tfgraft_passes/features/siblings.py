@@ -28,6 +28,7 @@ from tfgraft_api import (
     ops,
     reachable,
 )
+from tfgraft_passes.dtypes import is_common
 from tfgraft_passes.features.bags import merge_bags, merge_sums, merge_terms, owners
 from tfgraft_passes.features.ids import share_vocabulary
 from tfgraft_passes.features.layouts import sizes_of
@@ -131,6 +132,8 @@ def _kind(value: Value, axis: int) -> Hashable:
     """Equal for values that one op can compute together, and None if there is no such op."""
     is_reshape = bool(axis) and value.op in ops.RESHAPES
     if not (is_reshape or value.op in _MERGEABLE) or not _width(value) or not value.shape:
+        return None
+    if not all(is_common(each.dtype) for each in (value, *value.inputs)):
         return None
     if is_reshape:
         source = value.inputs[0]

@@ -25,6 +25,7 @@ from tfgraft_api import (
     op,
     ops,
 )
+from tfgraft_passes.dtypes import is_common
 from tfgraft_passes.shortcuts.repetition import Columns, Repeated, Span, picked, size_of
 from tfgraft_passes.shortcuts.worth import pays
 
@@ -89,6 +90,8 @@ class SingleRows:
 
     def _visit(self, node: Node) -> None:
         if not node.is_pure or node.custom_gradient or node.op == "EnsureShape":
+            return
+        if not all(is_common(value.dtype) for value in node.outputs):
             return
         forms = {at: self._repeated[v] for at, v in enumerate(node.inputs) if v in self._repeated}
         if node.op == "Shape" and node.inputs[0] not in self._given:

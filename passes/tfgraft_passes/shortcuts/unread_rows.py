@@ -25,6 +25,7 @@ from tfgraft_api import (
     op,
     ops,
 )
+from tfgraft_passes.dtypes import is_common
 from tfgraft_passes.shortcuts.padding import skipping
 from tfgraft_passes.shortcuts.places import Place, in_operands
 from tfgraft_passes.shortcuts.selections import (
@@ -190,6 +191,8 @@ class _Region:
                 return []
             results[value] = place
         if not results or (operands := in_operands(node, results)) is None:
+            return []
+        if not all(is_common(node.inputs[index].dtype) for index in operands):
             return []
         self.nodes[node] = results
         for index, place in operands.items():
