@@ -39,5 +39,6 @@ def test_they_are_not_moved(name, monkeypatch):
     graph.interface = Interface(("x",), ("y",), kept)
     run_default_passes(graph)
     feeds = {"x:0": np.ones((1, 6), np.float32)}
-    want, got = (run_graph(each, feeds, ["y:0"]) for each in (before, graph.to_graph_def()))
+    fetches = ["y:0", "narrow:0"]
+    want, got = (run_graph(each, feeds, fetches)[0] for each in (before, graph.to_graph_def()))
     np.testing.assert_allclose(got, want, rtol=1e-6)
