@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,7 +18,9 @@ from tfgraft_api import (
     Expr,
     Graph,
     GrapplerItem,
+    Library,
     Node,
+    Shape,
     StatusError,
     Value,
     analysis,
@@ -42,6 +44,11 @@ _BITS = {"float16": "int16", "bfloat16": "int16", "float32": "int32", "float64":
 _COMPARABLE = {*_BITS, "bool", "string", "uint8", "int8", "int16", "int32", "int64"}
 _asked: WeakKeyDictionary[Graph, set[str]] = WeakKeyDictionary()
 """Observing starts a sandbox, so a later round does not ask about the same values again."""
+_Answers: TypeAlias = dict[Hashable, tuple[float, list[Array | None]]]
+"""By the types and shapes of a graph's entrances: the rows, and the flags of each entrance."""
+_answers: WeakKeyDictionary[Library, _Answers] = WeakKeyDictionary()
+_told: WeakKeyDictionary[Graph, set[Hashable]] = WeakKeyDictionary()
+"""The single rows behind a test have the kind of the many ahead of it, and need no other."""
 
 
 class Seen(NamedTuple):
@@ -52,13 +59,44 @@ class Seen(NamedTuple):
 
 
 def in_samples(graph: Graph, item: GrapplerItem) -> Seen | None:
-    """What most requests of several rows repeat."""
-    if not any(map(graph.count, ops.PRODUCTS)) or not _runs_once(graph):
+    """What most requests of several rows repeat.
+
+    The samples run one of a Keras model's traces. The others get the same answer, since weights
+    that only some of them split would be stored twice.
+    """
+    if not _may_repeat(graph):
         return None
-    values, requests = _entrances(graph), 0
-    if (names := {value.name for value in values}) == _asked.get(graph):
+    if (answers := _answers.get(graph.library)) is None:
+        answers = _answers[graph.library] = {}
+        for other in filter(_may_repeat, graph.library.graphs):
+            _ask(_entrances(other), item.for_graph(other), answers)
+    values = _entrances(graph)
+    _ask(values, item, answers)
+    kind, told = _kind_of(values), _told.setdefault(graph, set())
+    if (answer := answers.get(kind)) is None or kind in told:
         return None
-    _asked[graph] = names
+    told.add(kind)
+    pairs = zip(values, answer[1], strict=True)
+    return Seen(answer[0], {value: flags for value, flags in pairs if flags is not None})
+
+
+def _ask(values: list[Value], item: GrapplerItem, answers: _Answers) -> None:
+    if (names := {value.name for value in values}) != _asked.get(item.graph):
+        _asked[item.graph] = names
+        if seen := _observed(values, item):
+            answers[_kind_of(values)] = seen.rows, list(map(seen.repeat.get, values))
+
+
+def _may_repeat(graph: Graph) -> bool:
+    return any(map(graph.count, ops.PRODUCTS)) and _runs_once(graph)
+
+
+def _kind_of(values: list[Value]) -> Hashable:
+    return tuple((value.dtype, *(value.likely_shape or Shape()).as_list()) for value in values)
+
+
+def _observed(values: list[Value], item: GrapplerItem) -> Seen | None:
+    requests = 0
     rows, totals = Counter[int](), dict[Value, Array]()
     with suppress(StatusError):  # The samples only choose, so the model does without.
         for arrays in item.observe(values) if values else ():
@@ -82,7 +120,7 @@ def _runs_once(graph: Graph) -> bool:
 
 def _entrances(graph: Graph) -> list[Value]:
     """Where the request's own small tensors meet the real work: parsed, hashed and joined."""
-    inputs = graph.find(*ops.INPUTS)
+    inputs = graph.function.arguments if graph.function else graph.find(*ops.INPUTS)
     work = analysis.descendants(filter(_is_costly, graph.nodes))
     # The gradient by such an input would be that of all the rows together, and in the first.
     differentiable = analysis.descendants(n for n in inputs if n.output.dtype.is_floating)

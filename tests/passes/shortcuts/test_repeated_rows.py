@@ -213,3 +213,21 @@ def test_a_small_share_of_the_work_is_left_alone(layers, copies, monkeypatch):
         tf.identity(x, "y")
     feeds = {"user": random(1, 64), "items": random(64, 64)}
     assert sines(optimized(graph.as_graph_def()), feeds) == copies * 64 // (3 * WIDTH)
+
+
+def test_every_trace_splits_its_weights_alike_so_that_they_are_stored_once(tmp_path):
+    table, weights = tf.Variable(random(WORDS, 256)), tf.Variable(random(512, 128))
+    specs = [tf.TensorSpec([None], tf.int32, name) for name in ("user", "item")]
+
+    def score(user, item):
+        return tf.concat([tf.gather(table, user), tf.gather(table, item)], 1) @ weights
+
+    module = tf.Module()
+    module.weights = table, weights
+    module.other = tf.function(lambda user, item: tf.tanh(score(user, item)), specs)
+    module.serve = tf.function(score, specs)
+    tf.saved_model.save(module, tmp_path / "ranker", module.serve)
+    samples = {"user": np.full(8, 3, "int32"), "item": np.arange(8, dtype="int32")}
+    report = tfgraft.optimize(tmp_path / "ranker", samples=samples, verify=False).report
+    assert report.after.ops["MatMul"] == 4
+    assert report.after.bytes < 1.1 * report.before.bytes
