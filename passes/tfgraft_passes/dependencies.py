@@ -54,14 +54,22 @@ def _skip_idle_control_inputs(node: Node, edit: Transaction) -> None:
 
 def _release_lookups(node: Node, edit: Transaction, rewriter: Rewriter) -> None:
     """A function's end waits for a lookup in a variable. Once frozen, it is work like any other."""
-    function = node.graph.function
-    is_result = node.op == "Identity" and all(user.op == "_Retval" for user in node.consumers)
-    if function and (is_result or node is function.effects):
-        for source in list(node.control_inputs):
-            if source.op in ops.GATHERS and source.is_pure and source.output.uses:
-                node.graph.remove_control_edge(source, node)
-                edit.wait_for(node, rewriter.anchors.above(source))
-                rewriter.anchors.forget()
+    lookups = [
+        source
+        for source in node.control_inputs
+        if source.op in ops.GATHERS and source.is_pure and source.output.uses
+    ]
+    for source in lookups if lookups and node.graph.function and _only_ends(node) else ():
+        node.graph.remove_control_edge(source, node)
+        edit.wait_for(node, rewriter.anchors.above(source))
+        rewriter.anchors.forget()
+
+
+def _only_ends(node: Node) -> bool:
+    """Whether nothing but the function's end comes after it, however `NoOp`s group the edges."""
+    ending = ("NoOp", "Identity", "_Retval")
+    after = reachable([node], lambda each: each.consumers if each.op in ending else ())
+    return all(each.op in ending for each in after)
 
 
 def _drop_implied_control_inputs(node: Node, rewriter: Rewriter) -> None:
