@@ -179,7 +179,8 @@ def test_small_loop_runs_every_step(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras 3", "keras 2"])
 @pytest.mark.filterwarnings("ignore:.*does not support masking")
-def test_keras_layers(library, tmp_path):
+def test_keras_layers(library, tmp_path, monkeypatch):
+    monkeypatch.setattr(worth, "SCALE", 0)  # The smallest of these loops would not pay.
     library.utils.set_random_seed(0)
     layers = library.layers
     ids, x = library.Input((None,), dtype="int32", name="ids"), library.Input((64, WIDTH), name="x")

@@ -118,11 +118,11 @@ def encoder(masked, end):
     return "\n".join([START, *layers, end, "fetch(y)"])
 
 
-def rewritten(text, **settings):
+def rewritten(text, passes="-padding", **settings):
     graph = parse_graph(text)
     graph.library.journal.records_declines = True
     pipeline = Pipeline(graph, Settings(**{"accuracy": ROUNDING, **settings}))
-    for builtin in (each for each in PASSES if each.name.endswith("-padding")):
+    for builtin in (each for each in PASSES if each.name.endswith(passes)):
         pipeline.run_plugin(Registry().register(builtin.init_graph, builtin.name))
     return graph
 
@@ -204,6 +204,16 @@ def test_the_size_of_a_float_input_can_be_tested(start):
     assert not isinstance(want, str), want
     assert not isinstance(got, str), got
     assert not disagreement(trial, want, got, ROUNDING)
+
+
+def test_a_slice_that_moved_past_a_sum_which_may_broadcast_still_lets_the_padding_go():
+    end = f"x3 = Tanh(BatchMatMulV2(Mul(x2, real), random(float32[4, 4])))\n{ENDS['first']}"
+    text = encoder(MASKS["ten thousand"], end.replace("Slice(x2", "Slice(x3"))
+    text = text.replace("Pack([b, t, 4])", "Pack([b, -1, 4])")
+    assert rewritten(text, "unread-rows").count("BroadcastArgs")
+    graph = rewritten(text, ("unread-rows", "-padding"))
+    assert_same_answers(text, graph)
+    assert skips(graph, text, ROWS["behind"], (1, 2)), reasons(graph)
 
 
 @pytest.mark.parametrize("reader", READERS)

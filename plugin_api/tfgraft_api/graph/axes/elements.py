@@ -13,6 +13,7 @@ from tfgraft_api.graph.size import (
     Dim,
     OneIfEmpty,
     Symbol,
+    broadcast,
     factorize,
     implied_size,
     larger,
@@ -208,6 +209,16 @@ def _maximum(value: Value) -> SizeArray | None:
     return None
 
 
+def _broadcast_args(value: Value) -> SizeArray | None:
+    left, right = map(_vector, value.inputs)
+    if left is None or right is None or len(left) != len(right):
+        return None
+    pairs = list(zip(left, right, strict=True))
+    if any(size is None or factorize([size])[0] < 0 for pair in pairs for size in pair):
+        return None
+    return _array(list(map(broadcast, pairs)))
+
+
 def _parsed_shape(value: Value) -> SizeArray | None:
     """The dense shape of a sparse feature: a row for each example, as wide as the longest."""
     count, examples = len(value.attrs["sparse_types"]), value.inputs[0]
@@ -289,9 +300,10 @@ _EVALUATORS: dict[str, Callable[[Value], SizeArray | None]] = {
 }
 SIZE_ARITHMETIC = tuple(_EVALUATORS)
 """The ops that `sizes_in` follows."""
-_EVALUATORS |= {  # It starts at the dense shapes of sparse tensors too.
+_EVALUATORS |= {  # It also knows the dense shapes of sparse tensors, and what two broadcast to.
     **dict.fromkeys(("ParseExample", "ParseExampleV2"), _parsed_shape),
     **dict.fromkeys(("StringSplit", "StringSplitV2"), _split_shape),
     **dict.fromkeys(("SparseCross", "SparseCrossHashed", "SparseCrossV2"), _crossed_shape),
     "SparseReshape": _reshaped_shape,
+    "BroadcastArgs": _broadcast_args,
 }
