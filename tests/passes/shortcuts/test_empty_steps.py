@@ -179,8 +179,7 @@ def test_small_loop_runs_every_step(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras 3", "keras 2"])
 @pytest.mark.filterwarnings("ignore:.*does not support masking")
-def test_keras_layers(library, tmp_path, monkeypatch):
-    monkeypatch.setattr(worth, "SCALE", 0)  # The smallest of these loops would not pay.
+def test_keras_layers(library, tmp_path):
     library.utils.set_random_seed(0)
     layers = library.layers
     ids, x = library.Input((None,), dtype="int32", name="ids"), library.Input((64, WIDTH), name="x")
@@ -193,8 +192,15 @@ def test_keras_layers(library, tmp_path, monkeypatch):
     library.Model([ids, x], outputs).export(str(tmp_path / "model"))
     result = tfgraft.optimize(tmp_path / "model", verify=False)
     result.save(tmp_path / "out")
-    used = [node.name for f in result.graph_def.library.function for node in f.node_def]
-    assert used.count("has_turns") == 5
+    bodies = {f.signature.name: f.node_def for f in result.graph_def.library.function}
+    loops = [node.attr for body in bodies.values() for node in body if node.op.endswith("While")]
+    # Some versions of Keras 3 give the GRU no mask.
+    masked = [
+        each for each in loops if any("Select" in n.op for n in bodies[each["body"].func.name])
+    ]
+    assert len(masked) >= 4
+    for each in masked:
+        assert "has_turns" in [node.name for node in bodies[each["cond"].func.name]]
     old, new = (tf.saved_model.load(tmp_path / name) for name in ("model", "out"))
     for real in itertools.islice(paddings(64), 6):
         given = [request(real)[name] for name in ("ids:0", "x:0")]
