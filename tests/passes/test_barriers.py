@@ -94,6 +94,20 @@ def test_the_result_is_right_on_the_default_runtime(text):
     assert optimized(once, graph.interface, ROUNDING)[0].to_graph_def() == once
 
 
+@pytest.mark.parametrize(("length", "is_kept_apart"), [("-1", True), ("t", False)])
+def test_scores_that_a_mask_widens_in_an_empty_batch_are_not_fused(length, is_kept_apart):
+    graph = parse_graph(f"""
+        x = Placeholder(float32[None, None, 4]); s = Shape(x)
+        b = GatherV2(s, 0, 0); t = GatherV2(s, 1, 0); order = int32([0, 2, 1, 3])
+        q = Transpose(Reshape(x, Pack([b, t, 2, 2])), order)
+        k = Transpose(Reshape(Neg(x), Pack([b, {length}, 2, 2])), order)
+        mask = ExpandDims(ExpandDims(Max(x, 2), 1), 1)
+        y = AddV2(Mul(BatchMatMulV2(q, k, adj_y=True), 150.0), mask)
+    """)
+    result = optimized(graph.to_graph_def(), graph.interface, ROUNDING)[0]
+    assert ("Mul" not in [value.op for value in result["y"].inputs]) == is_kept_apart
+
+
 def test_an_empty_batch_keeps_its_length_when_it_is_split_into_heads():
     graph = parse_graph("""
         x = Placeholder(float32[None, None, 4])

@@ -6,7 +6,7 @@ makes an operand, and cannot broadcast the product to the addend's shape or the 
 
 from tfgraft.plugins.protections.spellings import adds_axes, operands, plain, scaling
 from tfgraft.transforms.barrier import add_barrier
-from tfgraft_api import Graph, Value, ops
+from tfgraft_api import Graph, Shape, Value, ops
 
 
 def protect_batched_products(graph: Graph) -> None:
@@ -41,7 +41,9 @@ def _has_wider_scale(value: Value) -> bool:
 
 
 def _is_broadcast(product: Value, addend: Value) -> bool:
-    own, others = product.likely_shape or (), addend.likely_shape or ()
-    return len(own) == len(others) == 4 and any(
-        a == 1 != b for a, b in zip(own, others, strict=True)
-    )
+    own, others = product.likely_shape or Shape(), addend.likely_shape or Shape()
+    if not len(own) == len(others) == 4:
+        return False
+    # In an empty batch, the -1 of a reshape stands for 1.
+    sizes = zip(own, own.usual, others, strict=True)
+    return any(size == 1 != other or size != usual == other for size, usual, other in sizes)
